@@ -1,14 +1,21 @@
 """`gemm show`, `normalize`, `set` and `merge`."""
 
+from pathlib import Path
+
 from rooflight._api.tools.outcome import Outcome
-from rooflight.core.schemas.gemm import MergeDocument, RewriteDocument, ShowDocument
+from rooflight.core.schemas.gemm import FolderDocument, MergeDocument, RewriteDocument, ShowDocument
+from rooflight.gemm.library.folder import summarize_folder
 from rooflight.gemm.library.merge import MergeRules, merge_paths
 from rooflight.gemm.library.rewrite import rewrite_file
 from rooflight.gemm.library.summary import summarize_file
-from rooflight.report.tools.gemm import merge_text, rewrite_text, summary_text
+from rooflight.report.tools.gemm_files import folder_text, merge_text, rewrite_text, summary_text
 
 
-def show_library(path: str, *, every: bool) -> Outcome[ShowDocument]:
+def show_library(path: str, *, every: bool) -> Outcome[ShowDocument | FolderDocument]:
+    if Path(path).is_dir():
+        folder = summarize_folder(path)
+        read = [file["file"] for file in folder["files"]]
+        return Outcome(folder_text(folder, every=every), folder, read)
     summary = summarize_file(path)
     return Outcome(summary_text(summary, every=every), summary, [path])
 

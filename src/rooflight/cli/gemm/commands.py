@@ -1,103 +1,20 @@
 """`rooflight gemm`: TensileLite's files, launch plans and generated kernels."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rooflight.cli import console
-from rooflight.cli.gemm.options import LaunchOptions, flag, one_of, option, takes_launch_options
+from rooflight.cli.gemm import files
+from rooflight.cli.gemm.options import LaunchOptions, flag, option, takes_launch_options
 from rooflight.core.files import check_outputs
 
 app = console.command_group("GEMM execution policies: library files, launch plans and kernels.")
 
-FileArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="FILE", help="A logic file, benchmark config, run-time library or single solution."
-    ),
-]
-OutputOption = Annotated[
-    str, option("FILE", "The file to write; .dat is MessagePack.", "--output", "-o")
-]
-
-
-@app.command()
-def show(
-    path: FileArgument,
-    every: Annotated[bool, flag("--all", "List every solution, not just the first.")] = False,
-    json_path: console.JsonOption = None,
-) -> None:
-    """Count a file's solutions by policy."""
-    from rooflight._api.tools.gemm_files import show_library
-
-    check_outputs([json_path], [path])
-    console.deliver_outcome(show_library(path, every=every), json_path)
-
-
-@app.command()
-def normalize(
-    path: FileArgument, output: OutputOption, json_path: console.JsonOption = None
-) -> None:
-    """Rewrite a file in canonical spelling and order."""
-    _rewrite(path, output, json_path, [], [], validate=True)
-
-
-@app.command("set")
-def set_parameters(
-    path: FileArgument,
-    output: OutputOption,
-    settings: Annotated[
-        list[str], option("NAME=V1[,V2...]", "A parameter to set; may be repeated.", "--set")
-    ],
-    where: Annotated[
-        list[str] | None, option("NAME=V1[,V2...]", "Only solutions with one of these values.")
-    ] = None,
-    skip_validation: Annotated[
-        bool, flag("--skip-validation", "Accept names and values that are not known here.")
-    ] = False,
-    json_path: console.JsonOption = None,
-) -> None:
-    """Set parameters in every size group, or in chosen solutions."""
-    _rewrite(path, output, json_path, settings, where or [], validate=not skip_validation)
-
-
-def _rewrite(
-    path: str,
-    output: str,
-    json_path: str | None,
-    settings: list[str],
-    where: list[str],
-    *,
-    validate: bool,
-) -> None:
-    from rooflight._api.tools.gemm_files import rewrite_library
-
-    check_outputs([output, json_path], [path])
-    outcome = rewrite_library(path, output, settings, where, validate=validate)
-    console.deliver_outcome(outcome, json_path)
-
-
-@app.command()
-def merge(
-    base: Annotated[str, typer.Argument(help="The file or folder that is in use.")],
-    incremental: Annotated[str, typer.Argument(help="The file or folder with new tuning.")],
-    out: Annotated[str, typer.Argument(help="The file or folder to write.")],
-    force_merge: Annotated[
-        str, option("true|false", "With false, replace a size only if it gets faster.")
-    ] = "true",
-    no_eff: Annotated[bool, flag("--no-eff", "Store efficiency 0.0 on the rows taken.")] = False,
-    json_path: console.JsonOption = None,
-) -> None:
-    """Merge new tuning into a library."""
-    from rooflight._api.tools.gemm_files import merge_libraries
-
-    force = one_of("--force-merge", force_merge.lower(), ("true", "false", "1", "0", "none"))
-    check_outputs([None if Path(out).is_dir() else out, json_path], [base, incremental])
-    outcome = merge_libraries(
-        base, incremental, out, force=force not in ("false", "0"), no_efficiency=no_eff
-    )
-    console.deliver_outcome(outcome, json_path)
+app.command()(files.show)
+app.command()(files.normalize)
+app.command("set")(files.set_parameters)
+app.command()(files.merge)
 
 
 @app.command()

@@ -51,6 +51,22 @@ class ShowDocument(Stamped, Contents):
     encoding: str
 
 
+class SkippedFile(TypedDict):
+    file: str
+    reason: str
+
+
+class FolderDocument(Stamped):
+    """The totals leave out the candidates of configs, which are not solutions yet."""
+
+    folder: str
+    solutions: int
+    size_rows: int
+    policies: Histogram
+    files: list[ShowDocument]
+    skipped: list[SkippedFile]
+
+
 class Written(TypedDict, total=False):
     """What a written file holds: size groups if it is a config, and else solutions."""
 

@@ -19,6 +19,8 @@ from rooflight.gemm.policy import quoted
 from rooflight.gemm.selectors import POLICY_KEYS
 
 MAX_BYTES = 512 * 2**20
+# The files that are taken from a folder.
+ENDINGS = (".yaml", ".yml", ".yaml.gz", ".dat", ".dat.zlib", ".dat.gz", ".msgpack")
 
 Encoding = Literal["yaml", "msgpack"]
 Kind = Literal["logic", "config", "runtime", "solution"]

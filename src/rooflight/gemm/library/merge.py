@@ -10,6 +10,7 @@ from rooflight.core.folders import Kind, entries
 from rooflight.core.schemas.gemm import MergedFile, MergeDocument, Written
 from rooflight.gemm.library import config, logic, logic_merge, runtime
 from rooflight.gemm.library.documents import (
+    ENDINGS,
     KIND_NAMES,
     MAX_BYTES,
     Document,
@@ -21,8 +22,6 @@ from rooflight.gemm.library.notes import Notes
 from rooflight.gemm.library.runtime_merge import merge_runtime
 from rooflight.gemm.library.summary import policy_counts
 from rooflight.gemm.selectors import Keys, policy_in
-
-_ENDINGS = (".yaml", ".yml", ".dat", ".dat.zlib", ".dat.gz")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +81,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
     return {
         name: Path(path)
         for name, path, kind in entries(folder)
-        if kind == Kind.FILE and name.lower().endswith(_ENDINGS) and name[0] != "."
+        if kind == Kind.FILE and name.lower().endswith(ENDINGS) and name[0] != "."
     }
 
 

@@ -1,118 +1,19 @@
-"""The results of the `gemm` commands as terminal text, 80 columns wide."""
-
-from collections.abc import Iterable
+"""The results of `gemm plan` and `kernel` as terminal text, 80 columns wide."""
 
 from rooflight.core.schemas.gemm import (
     Compiled,
     KernelDocument,
-    MergeDocument,
     PlanDocument,
     PlanEntry,
-    RewriteDocument,
-    ShowDocument,
     Sizes,
     Verified,
     Work,
-    Written,
 )
-from rooflight.core.terminal import table, wrap
-from rooflight.core.text import counted, format_bytes, format_share, shorten
-from rooflight.gemm.library.documents import KIND_NAMES
+from rooflight.core.terminal import table
+from rooflight.core.text import counted, format_bytes, format_share
+from rooflight.report.tools.gemm_lines import bullets, wrapped
 
 _BAR = 44
-_FIRST_ENTRIES = 12
-
-
-def _wrapped(text: str, first: str = "", rest: str = "  ") -> list[str]:
-    return wrap(text, rest, first, most=2000, whole_words=True)
-
-
-def _bullets(notes: Iterable[str]) -> list[str]:
-    return [line for note in notes for line in _wrapped(note, "  - ", "    ")]
-
-
-def _policies(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {policy}" for policy, count in counts.items()) or "none"
-
-
-def summary_text(summary: ShowDocument, *, every: bool) -> str:
-    rows: list[list[object]]
-    facts: list[str | None] = [
-        KIND_NAMES[summary["kind"]],
-        "MessagePack" if summary["encoding"] == "msgpack" else "",
-    ]
-    if summary["kind"] == "logic":
-        units = summary["compute_units"]
-        facts += [f"{summary['form']} form", summary["library_type"], summary["architecture"]]
-        facts += [f"{units} compute units" if units else "", counted(summary["size_rows"], "size")]
-        facts.append(summary["problem"])
-    if summary["kind"] == "config":
-        facts += [counted(summary["problems"], "problem")]
-        facts += [counted(summary["size_groups"], "size group")]
-        noun, rows, alignment = "candidate", [["Where", "Candidates"]], "< <"
-        rows += [[entry["place"], _policies(entry["policies"])] for entry in summary["entries"]]
-    else:
-        noun, alignment = "solution", "> < < >"
-        rows = [["#", "Tile", "Policy", "Sizes" if "size_rows" in summary else ""]]
-        rows += [
-            [
-                one["position"],
-                shorten(one["tile"] or "-", 24),
-                one["policy"],
-                one.get("size_rows", ""),
-            ]
-            for one in summary["entries"]
-        ]
-    lines = [shorten(summary["file"], 1000), *_wrapped(", ".join(filter(None, facts)), "  "), ""]
-    lines += _wrapped(f"{counted(summary['solutions'], noun)}: {_policies(summary['policies'])}")
-    if summary.get("unsupported"):
-        lines.append(f"{summary['unsupported']:,} more have no kernel, and a sweep skips them")
-    if summary.get("handwritten"):
-        lines.append(f"{summary['handwritten']:,} of them handwritten")
-    shown = rows if every else rows[: _FIRST_ENTRIES + 1]
-    if len(rows) > 1:
-        lines += ["", *table(shown, alignment)]
-    if len(shown) < len(rows):
-        lines.append(f"... and {len(rows) - len(shown):,} more; --all lists them")
-    return "\n".join(lines)
-
-
-def _contents(result: Written) -> str:
-    if "size_groups" in result:
-        return counted(result["size_groups"], "size group")
-    sizes = f"{counted(result['size_rows'], 'size')}, " if "size_rows" in result else ""
-    return f"{sizes}{counted(result['solutions'], 'solution')} ({_policies(result['policies'])})"
-
-
-def rewrite_text(result: RewriteDocument) -> str:
-    matched = [f"set in {counted(result['matched'], 'solution')}"] if "matched" in result else []
-    headline = _wrapped(f"Wrote {result['output']}: {_contents(result)}")
-    return "\n".join(headline + _bullets(matched + result["notes"]))
-
-
-def merge_text(result: MergeDocument) -> str:
-    lines = []
-    for file in result["files"]:
-        if file["kind"] == "config":
-            changes = [f"{counted(file['sizes_added'], 'size group')} added"]
-        else:
-            changes = [
-                f"sizes: {file['sizes_added']:,} added, {file['sizes_replaced']:,} given another "
-                f"solution, {file['sizes_declined']:,} offered but no faster",
-                f"solutions: {file['solutions_added']:,} added, "
-                f"{file['solutions_removed']:,} removed",
-            ]
-        dropped = [f"dropped {one}" for one in file["dropped"]]
-        lines += _wrapped(f"Wrote {file['output']}: {_contents(file)}")
-        lines += _bullets(changes + file["notes"] + dropped)
-    for names, heading in (
-        (result["copied"], "Copied as they are, having no base file:"),
-        (result["base_only"], "Not written, having no incremental file:"),
-        (result["ignored"], "Ignored in the incremental folder:"),
-    ):
-        if names:
-            lines += [heading, *_bullets(names)]
-    return "\n".join(lines) or "Nothing to merge: the folders hold no library files."
 
 
 def _shape(problem: Sizes) -> str:
@@ -124,8 +25,8 @@ def plan_text(document: PlanDocument) -> str:
     device, plans = document["device"], document["plans"]
     current = document["current_policy"]
     shape, tiles, units = _shape(document["problem"]), document["tiles"], device["compute_units"]
-    lines = _wrapped(f"GEMM {shape} on {device['name']}, tile {document['tile']} (modelled)")
-    lines += _wrapped(
+    lines = wrapped(f"GEMM {shape} on {device['name']}, tile {document['tile']} (modelled)")
+    lines += wrapped(
         f"{counted(tiles, 'tile')} of {counted(document['iters_per_tile'], 'iteration')}: "
         f"{tiles / units:.2f} waves on {counted(units, 'compute unit')}"
     )
@@ -154,7 +55,7 @@ def plan_text(document: PlanDocument) -> str:
     notes = [f"{one['policy']}: {one['reason']}" for one in document["excluded"]]
     notes += document["notes"]
     notes.append(f"the Stream-K paper's model would pick a grid of {document['paper_grid']}")
-    return "\n".join([*lines, "", *_wrapped(f"Cost: {document['cost_model']}."), *_bullets(notes)])
+    return "\n".join([*lines, "", *wrapped(f"Cost: {document['cost_model']}."), *bullets(notes)])
 
 
 def _bars(work: list[Work], longest: int) -> list[str]:
@@ -185,23 +86,23 @@ def _launch_details(plan: PlanEntry) -> list[str]:
         details.insert(0, f"words {' '.join(words)}{queues}")
     if plan["grid_dims"][1:] != [1, 1]:
         details.insert(0, f"grid {' x '.join(map(str, plan['grid_dims']))}")
-    return [line for detail in details for line in _wrapped(detail, " " * 15, " " * 15)]
+    return [line for detail in details for line in wrapped(detail, " " * 15, " " * 15)]
 
 
 def kernel_text(result: KernelDocument) -> str:
     plan = result["plan"]
-    lines = _wrapped(
+    lines = wrapped(
         (f"Wrote {result['output']}: " if result["output"] else "")
         + f"{plan['policy']}, tile {result['tile']}, {result['dtype']}, grid {plan['grid']:,}, "
         f"reduction {plan['reduction']}"
     )
-    lines += _bullets(result["notes"])
+    lines += bullets(result["notes"])
     if result["verify"]:
         lines += ["", *_verified(result["verify"])]
     if result["targets"]:
         lines += ["", *_compiled(result["targets"])]
     if (bench := result["bench"]) and "error" in bench:
-        lines += ["", *_wrapped(f"FAILED to time it: {bench['error']}")]
+        lines += ["", *wrapped(f"FAILED to time it: {bench['error']}")]
     elif bench:
         lines += ["", f"Timed on {bench['ran_on']} (medians):"]
         timed = [
@@ -214,7 +115,7 @@ def kernel_text(result: KernelDocument) -> str:
 
 def _verified(verify: Verified) -> list[str]:
     if "error" in verify:
-        return _wrapped(f"FAILED to verify: {verify['error']}")
+        return wrapped(f"FAILED to verify: {verify['error']}")
     interpreted = verify["ran_on"] == "interpreter"
     place = (
         "in Triton's interpreter, which cannot show races"
@@ -256,4 +157,4 @@ def _compiled(targets: list[Compiled]) -> list[str]:
             )
     if any(kernel["spills"] for target in targets for kernel in target["kernels"]):
         notes.append("spilled registers cost time: try a smaller tile, or more --warps")
-    return ["Compiled, not run:", *table(rows, "< < > > > >"), *_bullets(notes)]
+    return ["Compiled, not run:", *table(rows, "< < > > > >"), *bullets(notes)]
