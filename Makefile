@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint check-install
+.PHONY: demo test lint check-install gpu-check
 
 demo: $(VENV)/.core
 	$(BIN)/rooflight demo --html rooflight-demo.html
@@ -20,6 +20,10 @@ lint: $(VENV)/.dev
 check-install: | $(BIN)/python
 	$(INSTALL) uv
 	UV=$(abspath $(BIN))/uv .ci/check-install
+
+# Installs nothing: it needs your own build of torch, in a Python that has Rooflight.
+gpu-check:
+	PYTHONPATH=src:benchmarks$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

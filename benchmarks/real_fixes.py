@@ -6,13 +6,10 @@ from the raw events here, without Rooflight. Exits with 1 if a prediction misses
     python benchmarks/real_fixes.py [FOLDER]
 """
 
-import gzip
-import json
-import statistics
 import sys
-from bisect import bisect_right
-from itertools import pairwise
 from pathlib import Path
+
+from raw_steps import measured_step_us
 
 import rooflight
 
@@ -25,26 +22,6 @@ PAIRS = (
 )
 # No range may reach further from its expected value, and a smaller change of the step is none.
 WIDEST, NO_CHANGE = 0.25, 0.005
-GPU_WORK = ("kernel", "gpu_memcpy", "memcpy", "gpu_memset", "memset")
-CALLS = ("cuda_runtime", "cuda_driver", "runtime")
-
-
-def measured_step_us(path):
-    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
-    spans = [(event.get("cat", "").lower(), event) for event in events if event.get("ph") == "X"]
-    starts = sorted(
-        event["ts"]
-        for kind, event in spans
-        if event["name"].startswith("ProfilerStep#") and not kind.startswith("gpu_")
-    )
-    called = {event["args"]["correlation"]: event["ts"] for kind, event in spans if kind in CALLS}
-    ends = [0.0] * len(starts)
-    for kind, event in spans:
-        if kind in GPU_WORK and event["args"]["correlation"] in called:
-            step = bisect_right(starts, called[event["args"]["correlation"]]) - 1
-            if step >= 0:
-                ends[step] = max(ends[step], event["ts"] + event["dur"])
-    return statistics.median(later - earlier for earlier, later in pairwise(ends))
 
 
 def score(folder, pair, rule, allowed):

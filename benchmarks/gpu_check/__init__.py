@@ -1,0 +1,1 @@
+"""Rooflight, checked on the GPU at hand. docs/gpu-check.md says what it does and has shown."""
