@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rooflight._api.prediction import Prediction, predict
     from rooflight._api.record import Recording, record
     from rooflight._api.report import Report, analyze
+    from rooflight._api.reproduce import Reproduction, reproduce
     from rooflight._api.shapes import check_shapes
     from rooflight.analysis.fixes.what_if import WhatIf
     from rooflight.core.cost import Cost, UnknownCostError
@@ -40,6 +41,7 @@ _NAMES_BY_MODULE = {
     "_api.prediction": ("Prediction", "predict"),
     "_api.record": ("Recording", "record"),
     "_api.report": ("Report", "analyze"),
+    "_api.reproduce": ("Reproduction", "reproduce"),
     "_api.shapes": ("check_shapes",),
     "analysis.fixes.what_if": ("WhatIf",),
     "core.cost": ("Cost", "UnknownCostError"),
@@ -61,6 +63,7 @@ __all__ = [
     "Prediction",
     "Recording",
     "Report",
+    "Reproduction",
     "RooflightError",
     "Tensor",
     "UnknownCostError",
@@ -78,6 +81,7 @@ __all__ = [
     "plan_gemm",
     "predict",
     "record",
+    "reproduce",
 ]
 
 

@@ -63,6 +63,15 @@ def predict(run, folder):
     yield run("predict", t.save(folder), "--on", "B200,T4")
 
 
+@scenario("reproduce")
+def reproduce(run, folder):
+    t = inputs.training()
+    with t.step():
+        t.kernel("aten::mm", [64, 32], [32, 16], dur=900)
+        t.kernel("engine::rotate", [64, 32], dur=9)
+    yield run("reproduce", t.save(folder), "--out", folder / "ops.py")
+
+
 @scenario("demo")
 def demo(run, folder):
     yield run("demo")

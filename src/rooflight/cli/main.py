@@ -11,7 +11,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rooflight.cli import console, demo, devices, diff, fold, graph, predict, record, report
+from rooflight.cli import (
+    console,
+    demo,
+    devices,
+    diff,
+    fold,
+    graph,
+    predict,
+    record,
+    report,
+    reproduce,
+)
 from rooflight.cli.gemm import commands as gemm
 from rooflight.cli.shapes import commands as shapes
 from rooflight.cli.streams import guarded_streams, hold_closed_descriptors
@@ -23,7 +34,7 @@ from rooflight.core.version import __version__
 app = console.command_group(
     "Why is this GPU step slow, what should be fixed first, and how much would that gain?"
 )
-for module in (report, demo, predict, diff, graph, record, devices, fold):
+for module in (report, demo, predict, reproduce, diff, graph, record, devices, fold):
     app.add_typer(module.app)
 app.add_typer(shapes.app, name="shapes")
 app.add_typer(gemm.app, name="gemm")

@@ -50,11 +50,11 @@ def named_changes(
                 f"cannot scale {pattern} by {factor:g}",
                 hint=f"Give a factor for its duration from 0 to {MAX_FACTOR:,.0f}: 0.5 halves it.",
             )
-        instances = _op_calls(analysis, pattern)
+        instances = op_calls(analysis, pattern)
         edit |= changes.scaled(analysis, instances, factor)
         described.append(f"{pattern} x{factor:g} ({counted(len(instances), 'call')})")
     for pattern in remove:
-        instances = _op_calls(analysis, pattern)
+        instances = op_calls(analysis, pattern)
         edit |= changes.without_launches(analysis, changes.launches_of(analysis, instances))
         described.append(f"no {pattern} ({counted(len(instances), 'call')})")
     for pattern in remove_sync:
@@ -74,7 +74,7 @@ def named_changes(
     return edit, tuple(described)
 
 
-def _op_calls(analysis: Analysis, pattern: str) -> Ints:
+def op_calls(analysis: Analysis, pattern: str) -> Ints:
     rows = analysis.work.rows
     matching = [
         index

@@ -1,6 +1,7 @@
 """From the profiler's four parallel input lists to typed arguments."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -11,6 +12,7 @@ from rooflight.core.opcall import Argument, OpCall, TensorList, Unrecorded
 from rooflight.core.tensor import DType, Tensor
 
 _MAX_RANK = 64
+_FLOAT8 = re.compile(r"float8_e\dm\d[fnuz]{0,4}")
 _SPELLINGS = {
     tensor.FP64: ("double", "float64"),
     tensor.FP32: ("float", "float32"),
@@ -38,6 +40,13 @@ def parse_dtype(spelling: str) -> DType | None:
     """A PyTorch type from its C++ or its scalar-type name, such as `c10::Half` or `Half`."""
     name = spelling.lower().replace("c10::", "").replace("torch.", "").replace("struct ", "")
     return tensor.FP8 if name.startswith("float8") else _DTYPES.get(name)
+
+
+def _float8_types(types: Any) -> dict[int, str]:
+    """By position, PyTorch's names of the 8-bit types, which all cost the same as `FP8`."""
+    spellings = enumerate(types if isinstance(types, list) else ())
+    found = ((at, _FLOAT8.search(str(spelling).lower())) for at, spelling in spellings)
+    return {at: name[0] for at, name in found if name}
 
 
 def _sizes(values: Any) -> tuple[int, ...] | None:
@@ -130,5 +139,7 @@ class Signatures(Sequence[OpCall]):
             attrs = extra[0] if extra else {}
             if dtype := parse_dtype(str(attrs.get("dtype"))):
                 attrs["dtype"] = dtype
+            if float8_types := _float8_types(types):
+                attrs["float8_types"] = float8_types
             self._parsed[index] = OpCall(name, parse_arguments(dims, types, strides, values), attrs)
         return self._parsed[index]

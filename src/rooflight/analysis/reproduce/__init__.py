@@ -1,0 +1,1 @@
+"""A trace's op calls, described well enough to run them again."""

@@ -1,0 +1,53 @@
+"""What was written, in a few lines."""
+
+import shlex
+from collections import Counter
+
+from rooflight.core.schemas.reproduce import ReproductionDocument
+from rooflight.core.terminal import table, wrap
+from rooflight.core.text import counted, format_share, format_us, shorten
+from rooflight.report.reproduce.formats import FORMATS
+
+_MOST_CASES = 10
+_MOST_LEFT_OUT = 4
+
+
+def reproduction_summary(document: ReproductionDocument) -> str:
+    cases, total_us = document["cases"], document["gpu_us"]
+    written_us = sum(case["gpu_us"] for case in cases)
+    noun = "GEMMs" if FORMATS[document["format"]].only_gemms else "ops"
+    share = format_share(min(round(written_us / total_us, 4), 1)) if total_us else "all"
+    lines = wrap(
+        f"{counted(len(cases), 'case')}, with {format_us(written_us)} a step: "
+        f"{share} of the time in the chosen {noun}."
+    )
+    rows = [
+        (
+            format_us(case["gpu_us"]),
+            f"{case['calls']:,.4g}" if case["calls"] < 100 else f"{case['calls']:,.0f}",
+            format_us(case["call_us"]),
+            format_us(case["best_us"]) if case["best_us"] else "-",
+            shorten(f"{case['op'].removeprefix('aten::')} {case['shape']}", 46),
+        )
+        for case in cases[:_MOST_CASES]
+    ]
+    lines += ["", *table([("a step", "calls", "a call", "best", "op"), *rows], "> > > > <")]
+    if len(cases) > _MOST_CASES:
+        lines.append(f"and {len(cases) - _MOST_CASES:,} more")
+    if notes := Counter(note for case in cases for note in case["notes"]):
+        lines += ["", "Notes"]
+    for note, count in notes.most_common():
+        lines += wrap(f"{counted(count, 'case')}: {note}.", "    ", "  ")
+    if left_out := document["left_out"]:
+        lines += ["", "Left out"]
+    for entry in left_out[:_MOST_LEFT_OUT]:
+        what = f"{shorten(entry['op'], 48)} ({format_us(entry['gpu_us'])})"
+        lines += wrap(f"{what}: {entry['reason']}.", "    ", "  ")
+    if rest := left_out[_MOST_LEFT_OUT:]:
+        lines.append(f"  and {len(rest):,} more ({format_us(sum(op['gpu_us'] for op in rest))})")
+    return "\n".join(lines)
+
+
+def usage(document: ReproductionDocument, path: str) -> str:
+    """The command that runs the written file."""
+    return FORMATS[document["format"]].usage.format(shlex.quote(path))
