@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from rooflight.core.errors import RooflightError
-from rooflight.gemm.library.rewrite import rewrite_file
+from rooflight.gemm.library.normalize import normalize_file
 
 SHARED = Path(os.environ.get("ROOFLIGHT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 TARGET = 3
@@ -37,7 +37,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 def refused(path: Path) -> None:
     try:
-        rewrite_file(path, path.with_suffix(".out"))
+        normalize_file(path, path.with_suffix(".out"))
     except RooflightError as error:
         if "limit" in str(error):
             return
@@ -51,7 +51,7 @@ def main(path: Path, folder: Path) -> int:
         (folder / "theirs.yaml").write_text(text)
 
     rounds = [
-        (cpu_seconds(lambda: rewrite_file(path, folder / "ours.yaml")), cpu_seconds(pyyaml))
+        (cpu_seconds(lambda: normalize_file(path, folder / "ours.yaml")), cpu_seconds(pyyaml))
         for _ in range(ROUNDS)
     ]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))

@@ -97,10 +97,29 @@ def load(path):
     return yaml.load(path.read_text(), yaml.CSafeLoader)
 
 
+def part(data, name):
+    """A top-level value of a logic file in either form."""
+    if isinstance(data, dict):
+        return data.get(name)
+    position = {"Solutions": 5, "ExactLogic": 7, "DefaultSolution": 12}[name]
+    return data[position] if position < len(data) else None
+
+
 def full_solutions(data):
-    """The solutions of a dict-form file, with its defaults written in."""
-    return [(data.get("DefaultSolution") or {}) | one for one in data["Solutions"]]
+    """The solutions of a logic file with its defaults written in. Their own spelling wins."""
+    solutions = []
+    for keys in part(data, "Solutions"):
+        inherited = dict(part(data, "DefaultSolution") or {})
+        if "TileProcessingStrategy" in keys:
+            inherited.pop("StreamK", None)
+        solutions.append(inherited | keys)
+    return solutions
 
 
 def policy_of(keys):
-    return f"{keys['TileProcessingStrategy']}/{keys['WorkAssignment']}"
+    if "StreamK" not in keys:
+        return f"{keys.get('TileProcessingStrategy')}/{keys.get('WorkAssignment', 'StaticGrid')}"
+    if keys.get("StreamKForceDPOnly"):
+        assert keys["StreamK"] == 3
+        return "DataParallel/StaticGrid"
+    return next(policy for policy in POLICIES if LEGACY[policy] == {"StreamK": keys["StreamK"]})

@@ -76,7 +76,8 @@ def test_an_ordinary_key_is_replaced_inserted_or_appended(run):
             "unsupported",
         ),
         ({"StreamK": [0, 3], "StreamKForceDPOnly": [0, 1]}, [], [0, 2, 1]),
-        ({"StreamK": [2, 3]}, ["DepthU=32"], "retired"),
+        ({"StreamK": [2, 3]}, [], "retired"),
+        ({"StreamK": [2, 3]}, ["StreamKXCCMapping=8"], "retired"),
     ],
 )
 def test_a_selector_override(run, fork, settings, wanted):
@@ -113,6 +114,7 @@ def essence(keys):
         "WorkGroupMapping",
         "MaxOccupancy",
     )
+    keys = {"PersistentXCCMapping": keys.get("StreamKXCCMapping", 0)} | keys
     return policy_of(keys), *(keys.get(name, 0) for name in names)
 
 
@@ -140,15 +142,18 @@ def test_the_new_sweep_is_the_old_one_with_each_override_applied(run, seed):
         assert "unsupported" in result.err
         return
     assert sorted(map(essence, candidates(result.groups[0]))) == sorted(wanted)
-    assert run(result.data).data == result.data
+    assert not any("TileProcessingStrategy" in keys for keys in candidates(result.groups[0]))
+    current = run(result.data)
+    assert sorted(map(essence, candidates(current.groups[0]))) == sorted(wanted)
+    assert run(current.data).data == current.data
 
 
 def test_a_group_keeps_its_links(run):
     linked = [{"StreamK": 3, "DepthU": 16}, {"StreamK": 4, "DepthU": 64}]
-    (group,) = run(config([{"Groups": [linked]}]), "StreamKXCCMapping=8").groups
+    (group,) = run(config([{"Groups": [linked]}]), "PersistentXCCMapping=8").groups
     assert list(candidates(group)) == [
-        canonical("StreamK/StaticGrid") | {"DepthU": 16, "PersistentXCCMapping": 8},
-        canonical("StreamK/DynamicWorkQueue") | {"DepthU": 64, "PersistentXCCMapping": 8},
+        {"StreamK": 3, "DepthU": 16, "StreamKXCCMapping": 8},
+        {"StreamK": 4, "DepthU": 64, "StreamKXCCMapping": 8},
     ]
 
 
@@ -167,12 +172,12 @@ def test_show_counts_candidates(cli, tmp_path):
     assert (shown["policies"], shown["unsupported"]) == (dict.fromkeys(POLICIES[:3], 2 * 3), 2 * 3)
 
 
-def test_the_hybrid_setting_carries_both_spellings(run):
+def test_the_hybrid_setting_has_both_spellings_only_once_normalised(run):
     data = config([], GlobalParameters={"StreamKHybridMode": 1})
     both = {"StreamKHybridMode": [1], "HybridAssignmentPolicy": ["DynamicWorkQueue"]}
     assert run(data).data["GlobalParameters"] == both
     after = run(data, "HybridAssignmentPolicy=Auto,Default").data["GlobalParameters"]
-    assert after["StreamKHybridMode"] == [2, 0]
+    assert after == {"StreamKHybridMode": [2, 0]}
     data["GlobalParameters"]["HybridAssignmentPolicy"] = "Auto"
     assert "conflicts" in run(data).err
 
@@ -186,5 +191,6 @@ def test_merging_joins_size_groups(cli, tmp_path):
     twin = [{name: [value]} for name, value in canonical("StreamK/StaticGrid").items()]
     new = save(tmp_path / "b.yaml", config(twin, [{"DepthU": [8]}], GlobalParameters={"Runs": 2}))
     result = cli("gemm", "merge", base, new, tmp_path / "c.yaml")
-    assert load(tmp_path / "c.yaml") == load(new)
+    wanted = config([{"StreamK": [3]}], [{"DepthU": [8]}], GlobalParameters={"Runs": 2})
+    assert load(tmp_path / "c.yaml") == wanted
     assert "Runs is 2; the other file has 1" in result.out

@@ -114,6 +114,8 @@ def test_where_picks_solutions(run, where, matched):
         solution(SourceSwap=1),
         solution(DepthU=64, StreamK=3, StreamKXCCMapping=8),
     ]
+    for keys in solutions:
+        keys["SolutionNameMin"] = "Cijk_X_MT1x1x1_WGM8_WGMXCC1"
     flags = [word for one in where for word in ("--where", one)]
     result = run(logic(solutions, defaults={"StaggerU": 8}), "--set", "WorkGroupMapping=4", *flags)
     after = result.data["Solutions"]
@@ -127,6 +129,7 @@ def test_a_policy_change_moves_the_split_and_the_layout_with_it(run):
         [solution(GlobalSplitU=0, **LEGACY["DataParallel/StaticGrid"]), solution(GlobalSplitU=4)]
     )
     result = run(data, "--set", "TileProcessingStrategy=None")
+    assert [keys["StreamK"] for keys in result.data["Solutions"]] == [0, 0]
     assert "there is no --where" in result.err
     assert [(policy_of(one), one["GlobalSplitU"]) for one in result.data["Solutions"]] == [
         ("None/StaticGrid", 1),

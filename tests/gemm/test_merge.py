@@ -9,6 +9,7 @@ from gemm.builders import (
     full_solutions,
     load,
     logic,
+    part,
     policy_of,
     save,
     solution,
@@ -77,7 +78,7 @@ def random_file(rng):
             policy = rng.choice(POLICIES)
             keys |= rng.choice([{"StreamKForceDPOnly": 0} | LEGACY[policy], canonical(policy)])
         solutions.append(keys)
-        meanings.append(meaning(defaults | keys | canonical(policy)))
+        meanings.append((policy, *meaning(defaults | keys | {"StreamKForceDPOnly": 0})[1:]))
     rows = [
         row(rng.randint(1, 6), rng.randrange(len(solutions)), rng.randint(1, 3)) for _ in range(5)
     ]
@@ -109,12 +110,15 @@ def test_every_size_keeps_its_kernel_or_gets_the_intended_one(tmp_path, seed):
     merge_paths(*paths, out, MergeRules(force))
     data = load(out)
     meanings = list(map(meaning, full_solutions(data)))
-    found = [(size[0], (meanings[at], speed)) for size, (at, speed) in data["ExactLogic"]]
+    found = [(size[0], (meanings[at], speed)) for size, (at, speed) in part(data, "ExactLogic")]
+    assert type(data) is type(base)
+    if "TileProcessingStrategy" not in str(base):
+        assert "TileProcessingStrategy" not in str(data)
     assert found == list(wanted.items())
     assert sorted(meanings, key=str) == sorted({entry[0] for entry in wanted.values()}, key=str)
-    assert [one["SolutionIndex"] for one in data["Solutions"]] == list(range(len(meanings)))
+    assert [one["SolutionIndex"] for one in part(data, "Solutions")] == list(range(len(meanings)))
     assert merge_paths(out, out, again, MergeRules(force))["solutions_added"] == 0
-    assert load(again)["ExactLogic"] == data["ExactLogic"]
+    assert load(again) == data
 
 
 def test_everything_that_is_dropped_is_named(merge):
@@ -152,7 +156,7 @@ def test_stagger_details_do_not_count_when_stagger_is_off(merge):
         logic([solution(StaggerU=0, StaggerUStride=m)], [row(m, 0, 1.0)]) for m in (64, 128)
     )
     (only,) = merge(base, new).data["Solutions"]
-    assert only["StaggerUStride"] == 0
+    assert only["StaggerUStride"] == 64
 
 
 def test_ranges_stay_whole(merge):

@@ -84,7 +84,7 @@ def test_aliases_are_expanded_into_separate_values(cli, tmp_path):
     first, second = load(tmp_path / "b.yaml")["BenchmarkProblems"][0][1:]
     assert second == first | {"Note": 2}
     assert "line 4: 'Note' is given twice" in result.err
-    assert "comments below" in result.out
+    assert second["ForkParameters"] == [{"StreamK": [3]}, {"DepthU": [8]}]
 
 
 BOMB = "a0: &a0 [0, 0]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))

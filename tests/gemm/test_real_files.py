@@ -6,7 +6,7 @@ import re
 
 import msgspec
 import pytest
-from gemm.builders import canonical, full_solutions, load, real, save
+from gemm.builders import canonical, full_solutions, load, part, policy_of, real, save
 
 from rooflight.gemm.library import config, naming, size_group
 from rooflight.gemm.library.documents import read_document
@@ -23,6 +23,7 @@ LOGIC = [
     "gfx942_list_sk3_sgemm",
     "gfx950_dict_sk5_prediction",
 ]
+NAMES = {"SolutionNameMin", "KernelNameMin"}
 # What normalising may change.
 RESPELLED = {
     "StreamK",
@@ -47,6 +48,7 @@ def test_logic_files_give_the_expected_counts(cli, expected):
     assert sorted(expected["logic"]) == sorted(f"logic/{name}.yaml" for name in LOGIC)
     for name, wanted in expected["logic"].items():
         shown = cli("gemm", "show", real(name), "--json", "-").json
+        assert shown["generator"] == "TensileLite"
         architecture = shown["architecture"]
         if shown["compute_units"]:
             architecture = {"Architecture": architecture, "CUCount": shown["compute_units"]}
@@ -63,18 +65,20 @@ def test_logic_files_give_the_expected_counts(cli, expected):
         assert found == {key: wanted[key] for key in found}, name
 
 
-def test_configs_give_the_expected_counts_and_retired_modes_are_refused(cli, expected):
+def test_configs_give_the_expected_counts_and_retired_modes_are_reported(cli, expected):
     for name, wanted in expected["configs"].items():
         data = read_document(real(name)).data
         sweeps = [size_group.read_sweep(group, place) for place, group in config.size_groups(data)]
         assert list(map(size_group.selectors_of, sweeps)) == wanted["selectors_per_group"]
         assert len(data["BenchmarkProblems"]) == wanted["problems"]
         shown = cli("gemm", "show", real(name), "--json", "-")
-        if "retired" in name:
-            assert shown.status == 2
-            assert "is retired" in shown.err
-        else:
-            assert shown.json["size_groups"] == wanted["size_groups"]
+        assert shown.json["size_groups"] == wanted["size_groups"]
+        assert [entry["retired"] > 0 for entry in shown.json["entries"]] == [
+            not {1, 2}.isdisjoint(selectors.get("StreamK", ()))
+            for selectors in wanted["selectors_per_group"]
+        ]
+        # Those two are from the repository of classic Tensile.
+        assert shown.json["generator"] == ("Tensile" if "retired" in name else "TensileLite")
 
 
 @pytest.mark.parametrize("name", ["legacy_sk1_retired", "legacy_sk2_sk3_retired"])
@@ -109,7 +113,10 @@ def test_the_runtime_library_survives_a_trip_through_yaml(cli, tmp_path):
     assert msgspec.msgpack.decode((tmp_path / "b.dat").read_bytes()) == wanted
     merged = cli("gemm", "merge", path, tmp_path / "a.yaml", tmp_path / "c.dat", "--json", "-").json
     assert (merged["solutions_added"], merged["sizes_added"]) == (0, 0)
-    assert msgspec.msgpack.decode((tmp_path / "c.dat").read_bytes()) == wanted
+    cli("gemm", "normalize", tmp_path / "a.yaml", "--spelling", "legacy", "-o", tmp_path / "d.dat")
+    stored = msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
+    for name in ("c.dat", "d.dat"):
+        assert msgspec.msgpack.decode((tmp_path / name).read_bytes()) == stored
 
 
 @pytest.mark.parametrize("name", LOGIC)
@@ -141,6 +148,7 @@ def test_merging_with_itself_or_its_twin_gains_no_solution(cli, tmp_path, name):
         result = cli("gemm", "merge", path, other, out, "--json", "-").json
         assert (result["solutions_added"], result["sizes_replaced"]) == (0, 0)
         assert result["files"][0]["solutions"] == len(solutions)
+        assert out.read_text() == path.read_text().replace("SolutionIndex: 207", "SolutionIndex: 0")
 
 
 def test_overrides_reach_all_six_size_groups(cli, tmp_path):
@@ -156,12 +164,7 @@ def test_overrides_reach_all_six_size_groups(cli, tmp_path):
     groups = [group for problem in before["BenchmarkProblems"] for group in problem[1:]]
     assert len(groups) == 6
     for group in groups:
-        del group["ForkParameters"]["StreamK"]
-        group["ForkParameters"] |= {
-            "DepthU": [32],
-            "TileProcessingStrategy": ["StreamK"],
-            "WorkAssignment": ["Hybrid"],
-        }
+        group["ForkParameters"] |= {"DepthU": [32], "StreamK": [5]}
     assert after == before
 
 
@@ -193,3 +196,57 @@ def test_a_recomputed_name_is_the_stored_one_with_the_new_policy_tokens(cli, tmp
     assert [token for token in new.split("_") if token not in added | newer_parameters] == [
         token for token in old if token not in legacy
     ]
+
+
+@pytest.mark.parametrize("name", LOGIC)
+def test_setting_a_parameter_changes_only_it_and_its_token(cli, tmp_path, name):
+    path, out = real(f"logic/{name}.yaml"), tmp_path / "out.yaml"
+    assert cli("gemm", "set", path, "--set", "WorkGroupMapping=7", "-o", out).status == 0
+    wanted = load(path)
+    for keys in part(wanted, "Solutions"):
+        keys["WorkGroupMapping"] = 7
+        for key in keys.keys() & NAMES:
+            keys[key] = re.sub(r"_WGMn?\d+", "_WGM7", keys[key])
+    assert load(out) == wanted
+    changed = set(out.read_text().splitlines()) ^ set(path.read_text().splitlines())
+    assert {line.split(":")[0].strip() for line in changed} <= {"WorkGroupMapping", *NAMES}
+
+
+def test_setting_a_parameter_of_a_config_keeps_every_other_line(cli, expected, tmp_path):
+    for name in expected["configs"]:
+        path, out = real(name), tmp_path / "out.yaml"
+        assert cli("gemm", "set", path, "--set", "NonTemporalE=1,2", "-o", out).status == 0
+        lines = out.read_text().splitlines()
+        kept = [line for line in lines if line.strip() != "- NonTemporalE: [1, 2]"]
+        assert kept == path.read_text().splitlines()
+        assert len(lines) - len(kept) == expected["configs"][name]["size_groups"]
+
+
+@pytest.mark.parametrize("name", [name for name in LOGIC if "hhs" not in name])
+def test_the_legacy_spelling_of_the_current_one_has_what_4_33_looks_up(cli, tmp_path, name):
+    path, current, out = real(f"logic/{name}.yaml"), tmp_path / "1.yaml", tmp_path / "2.yaml"
+    cli("gemm", "normalize", path, "-o", current)
+    assert cli("gemm", "normalize", current, "--spelling", "legacy", "-o", out).status == 0
+    before, after = load(path), load(out)
+    assert (len(after), after[7]) == (12, part(before, "ExactLogic"))
+    assert not re.search(
+        "TileProcessing|WorkAssignment|PersistentXCC|LoopArgs|_TPS", out.read_text()
+    )
+    for old, new in zip(full_solutions(before), after[5], strict=True):
+        assert {"KernelLanguage", "CustomKernelName"} < new.keys()
+        assert new["ProblemType"] == after[4]
+        assert policy_of(new) == policy_of(old)
+        assert all(new[key] == old[key] for key in old.keys() - RESPELLED)
+
+
+def test_list_files_merge_into_a_list_with_every_solution_as_it_was(cli, tmp_path):
+    base, out = real("logic/gfx942_list_sk3_sgemm.yaml"), tmp_path / "out.yaml"
+    new = real("logic/gfx942_80cu_list_sk3_sgemm.yaml")
+    assert cli("gemm", "merge", base, new, out).status == 0
+
+    def kernels(data):
+        return {tuple(size): data[5][at] | {"SolutionIndex": 0} for size, (at, _) in data[7]}
+
+    merged = load(out)
+    assert merged[:5] == load(base)[:5]
+    assert kernels(merged) == kernels(load(base)) | kernels(load(new))

@@ -44,7 +44,7 @@ def test_round_trips_keep_names_versions_and_unknown_fields(cli, tmp_path):
 def test_reading_a_policy(cli, tmp_path, mapping, support, wanted):
     path = save(tmp_path / "a.yaml", runtime([mapping], internalArgsSupport=support))
     result = cli("gemm", "show", path)
-    assert wanted in (result.out if "/" in wanted else result.err)
+    assert wanted in (result.out if "/" in wanted or wanted == "retired" else result.err)
 
 
 def test_only_launch_time_fields_can_be_set(cli, tmp_path):

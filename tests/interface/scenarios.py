@@ -334,6 +334,8 @@ def tensile_files(folder, depth=32):
 def gemm_show(run, folder):
     for path in tensile_files(folder).values():
         yield run("gemm", "show", path)
+    (folder / "other.yaml").write_text("name: value")
+    yield run("gemm", "show", folder)
 
 
 @scenario("gemm-normalize")

@@ -20,7 +20,8 @@ KEYED_BY_DATA = {
     "report": r"serving\.graphs\.families",
     "devices|calibrate": r"(devices\[\]\.)?sources|kernel_times|kernel_times\.\*\.values",
     "fold.onnx": r"sites\[\]\.operands|verification\.runs\[\]",
-    "gemm": r"(.*\.)?(policies|selectors)|args_versions|legacy_stream_k|xcc_mapping",
+    "gemm": r"(.*\.)?(policies|selectors)"
+    r"|(files\[\]\.)?(args_versions|legacy_stream_k|xcc_mapping)",
     "shapes-mine": r"(excluded|skipped)_by_reason",
     "shapes-check": r"(profiles\[\]\.)?(caveats|dropped_combinations)|.*\.(metadata|spec|constant)",
     "shapes-reconcile": "differing_fields",

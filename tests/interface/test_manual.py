@@ -31,7 +31,7 @@ TABLES = [
 SUBJECTS = {
     "diff": "diff",
     "fold": "fold.mlir fold.onnx",
-    "gemm-libraries": "gemm-normalize gemm-set gemm-merge",
+    "gemm-libraries": "gemm-show gemm-normalize gemm-set gemm-merge",
     "gemm-plan": "gemm-plan report",
     "graph": "graph report",
     "record": "record.torch record.llama-cpp report",

@@ -134,7 +134,7 @@ def plain_copy(value: Any, depth: int = 1) -> Any:
 
 
 def dump_yaml(
-    document: dict[Any, Any],
+    document: dict[Any, Any] | list[Any],
     *,
     width: int | None = None,
     quote: Callable[[str], bool] | None = None,

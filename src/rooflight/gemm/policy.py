@@ -69,6 +69,10 @@ class InvalidPolicyError(PolicyError):
     kind = "invalid"
 
 
+class RetiredPolicyError(InvalidPolicyError):
+    """`StreamK` 1 or 2, which only older generators have."""
+
+
 class UnsupportedPolicyError(PolicyError):
     """Well formed, but there is no such kernel. Sweeps skip these."""
 

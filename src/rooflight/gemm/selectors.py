@@ -8,6 +8,7 @@ from rooflight.gemm.policy import (
     LEGACY_POLICIES,
     InvalidPolicyError,
     Policy,
+    RetiredPolicyError,
     UnsupportedPolicyError,
     check_spelling,
     policy_of,
@@ -94,13 +95,15 @@ def normalize(
 
 def legacy_policy(mode: object, force: object, atomic: object = 0) -> Policy:
     if type(mode) is int and mode in (1, 2):
-        raise InvalidPolicyError(
+        raise RetiredPolicyError(
             f"{MODE} {mode} is retired, and no policy behaves like it",
             "Move to two-tile Stream-K with `rooflight gemm set FILE --set StreamK=3 -o OUT`\n"
             f"  ({STRATEGY} StreamK, {ASSIGNMENT} StaticGrid), then tune again.",
         )
     if type(mode) is not int or mode not in (0, 3, 4, 5):
-        raise InvalidPolicyError(f"{MODE} is {quoted(mode)}", "Write the integer 0, 3, 4 or 5.")
+        raise InvalidPolicyError(
+            f"{MODE} is {quoted(mode)}", "Write the integer 0, 3, 4 or 5, without quotes."
+        )
     if not isinstance(force, int) or force not in (0, 1):
         raise InvalidPolicyError(f"{FORCE} is {quoted(force)}", "Write 0 or 1.")
     if force and mode != 3:

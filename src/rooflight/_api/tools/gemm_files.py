@@ -6,6 +6,7 @@ from rooflight._api.tools.outcome import Outcome
 from rooflight.core.schemas.gemm import FolderDocument, MergeDocument, RewriteDocument, ShowDocument
 from rooflight.gemm.library.folder import summarize_folder
 from rooflight.gemm.library.merge import MergeRules, merge_paths
+from rooflight.gemm.library.normalize import normalize_file
 from rooflight.gemm.library.rewrite import rewrite_file
 from rooflight.gemm.library.summary import summarize_file
 from rooflight.report.tools.gemm_files import folder_text, merge_text, rewrite_text, summary_text
@@ -24,6 +25,11 @@ def rewrite_library(
     path: str, output: str, settings: list[str], where: list[str], *, validate: bool
 ) -> Outcome[RewriteDocument]:
     result = rewrite_file(path, output, settings=settings, where=where, validate=validate)
+    return Outcome(rewrite_text(result), result)
+
+
+def normalize_library(path: str, output: str, *, legacy: bool) -> Outcome[RewriteDocument]:
+    result = normalize_file(path, output, "legacy" if legacy else "current")
     return Outcome(rewrite_text(result), result)
 
 

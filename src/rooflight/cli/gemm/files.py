@@ -36,10 +36,19 @@ def show(
 
 
 def normalize(
-    path: FileArgument, output: OutputOption, json_path: console.JsonOption = None
+    path: FileArgument,
+    output: OutputOption,
+    spelling: Annotated[
+        str, option("current|legacy", "With legacy, the keys and list form of TensileLite 4.33.")
+    ] = "current",
+    json_path: console.JsonOption = None,
 ) -> None:
-    """Rewrite a file in canonical spelling and order."""
-    _rewrite(path, output, json_path, [], [], validate=True)
+    """Rewrite a file in one spelling, and say which TensileLite it needs."""
+    from rooflight._api.tools.gemm_files import normalize_library
+
+    legacy = one_of("--spelling", spelling, ("current", "legacy")) == "legacy"
+    check_outputs([output, json_path], [path])
+    console.deliver_outcome(normalize_library(path, output, legacy=legacy), json_path)
 
 
 def set_parameters(
@@ -57,22 +66,10 @@ def set_parameters(
     json_path: console.JsonOption = None,
 ) -> None:
     """Set parameters in every size group, or in chosen solutions."""
-    _rewrite(path, output, json_path, settings, where or [], validate=not skip_validation)
-
-
-def _rewrite(
-    path: str,
-    output: str,
-    json_path: str | None,
-    settings: list[str],
-    where: list[str],
-    *,
-    validate: bool,
-) -> None:
     from rooflight._api.tools.gemm_files import rewrite_library
 
     check_outputs([output, json_path], [path])
-    outcome = rewrite_library(path, output, settings, where, validate=validate)
+    outcome = rewrite_library(path, output, settings, where or [], validate=not skip_validation)
     console.deliver_outcome(outcome, json_path)
 
 

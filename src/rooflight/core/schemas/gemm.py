@@ -9,7 +9,7 @@ Histogram = dict[str, int]
 
 
 class Entry(TypedDict, total=False):
-    """A solution, or with the last three keys a size group of a config."""
+    """A solution, or with the last four keys a size group of a config."""
 
     position: int
     name: str | None
@@ -19,11 +19,14 @@ class Entry(TypedDict, total=False):
     place: str
     selectors: dict[str, list[str | int]]
     policies: Histogram
+    retired: int
 
 
 class Contents(TypedDict):
     solutions: int
     policies: Histogram
+    # With StreamK 1 or 2, and so in no policy.
+    retired: int
     entries: list[Entry]
     # Of a logic file.
     form: NotRequired[str]
@@ -49,6 +52,8 @@ class ShowDocument(Stamped, Contents):
     file: str
     kind: str
     encoding: str
+    generator: str
+    needs: str
 
 
 class SkippedFile(TypedDict):
@@ -63,6 +68,7 @@ class FolderDocument(Stamped):
     solutions: int
     size_rows: int
     policies: Histogram
+    retired: int
     files: list[ShowDocument]
     skipped: list[SkippedFile]
 
@@ -74,7 +80,9 @@ class Written(TypedDict, total=False):
     size_rows: int
     solutions: int
     policies: Histogram
+    retired: int
     matched: int
+    needs: str
 
 
 class RewriteDocument(Stamped, Written):

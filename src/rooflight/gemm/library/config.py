@@ -4,15 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from rooflight.core.errors import RooflightError, located
+from rooflight.core.yaml import plain_copy
 from rooflight.gemm.library import size_group
 from rooflight.gemm.library.documents import expect, optional
 from rooflight.gemm.library.logic_merge import Tally
-from rooflight.gemm.library.notes import Notes
+from rooflight.gemm.library.notes import KEPT_RETIRED, Notes
 from rooflight.gemm.library.overrides import HYBRID_MODE, HYBRID_POLICY, Choices
-from rooflight.gemm.policy import InvalidPolicyError, check_spelling, quoted
+from rooflight.gemm.library.spelling import (
+    CURRENT_KEYS,
+    LEGACY_KEYS,
+    Spelling,
+    is_before_5,
+    spelling_of,
+)
+from rooflight.gemm.policy import InvalidPolicyError, RetiredPolicyError, check_spelling, quoted
 from rooflight.gemm.selectors import POLICY_KEYS, SPELLED_TWICE, Keys
 
 HYBRID_POLICIES = ("Default", "DynamicWorkQueue", "Auto")
+_HYBRID = (HYBRID_POLICY, HYBRID_MODE)
 
 
 def size_groups(config: Keys) -> Iterator[tuple[str, Keys]]:
@@ -26,13 +35,35 @@ def size_groups(config: Keys) -> Iterator[tuple[str, Keys]]:
                 yield place, item
 
 
-def rewrite_config(config: Keys, overrides: Choices, notes: Notes) -> int:
-    """Apply `overrides` in place, and respell what is legacy. Returns the number of size groups."""
+def config_spelling(config: Keys) -> Spelling | None:
+    settings = optional(config.get("GlobalParameters"), dict, "GlobalParameters")
+    stated = spelling_of(
+        size_group.names_in(size_group.read_sweep(group, place))
+        for place, group in size_groups(config)
+    )
+    is_old = HYBRID_MODE in settings or is_before_5(settings.get("MinimumRequiredVersion"))
+    return "current" if HYBRID_POLICY in settings else stated or ("legacy" if is_old else None)
+
+
+def respell_config(config: Keys, spelling: Spelling, notes: Notes) -> None:
+    """In place. Refuses a policy that is retired or has no kernel."""
+    _write_hybrid(config, {}, spelling)
+    foreign = LEGACY_KEYS if spelling == "current" else CURRENT_KEYS
+    for place, group in size_groups(config):
+        with located(place=place):
+            sweep = size_group.read_sweep(group, place)
+            if foreign & size_group.names_in(sweep):
+                size_group.rewrite_policy(group, {}, spelling, place, notes)
+            _check_candidates(group, place)
+
+
+def edit_config(config: Keys, overrides: Choices, notes: Notes) -> None:
+    """Apply `overrides` in place, in the spelling that the file has."""
     overrides = dict(overrides)
-    hybrid = {
-        name: overrides.pop(name) for name in (HYBRID_POLICY, HYBRID_MODE) if name in overrides
-    }
-    _rewrite_globals(config, hybrid)
+    asked: Spelling = "legacy" if HYBRID_MODE in overrides else "current"
+    spelling = config_spelling(config) or spelling_of([overrides]) or asked
+    if hybrid := {name: overrides.pop(name) for name in _HYBRID if name in overrides}:
+        _write_hybrid(config, hybrid, spelling)
     changes_policy = any(name in SPELLED_TWICE for name in overrides)
     policy = {name: overrides[name] for name in overrides if changes_policy and name in POLICY_KEYS}
     groups = list(size_groups(config))
@@ -47,22 +78,32 @@ def rewrite_config(config: Keys, overrides: Choices, notes: Notes) -> int:
             sweep = size_group.read_sweep(group, place)
             for name in (name for name in overrides if name not in policy):
                 size_group.set_plain(group, name, overrides[name], place)
-                if any(name in one for linked in sweep.groups for one in linked):
+                if any(name in keys for linked in sweep.groups for keys in linked):
                     notes.add(f"{place}: Groups also sets {name}, and wins where it does")
-            if policy or size_group.uses_legacy_keys(sweep):
-                size_group.rewrite_policy(group, policy, place, notes)
-            policies, unsupported = size_group.count_policies(size_group.read_sweep(group, place))
-            if unsupported and not policies:
-                size_group.rewrite_policy(group, {}, place, notes)  # raises with the reason
-    return len(groups)
+            if policy:
+                size_group.rewrite_policy(group, policy, spelling, place, notes)
+            try:
+                _check_candidates(group, place)
+            except RetiredPolicyError:
+                notes.count(KEPT_RETIRED, "size group")
 
 
-def _rewrite_globals(config: Keys, overrides: Choices) -> None:
+def _check_candidates(group: Keys, place: str) -> None:
+    counts = size_group.count_policies(size_group.read_sweep(group, place))
+    if counts.retired or (counts.unsupported and not counts.policies):
+        # A rewrite of a copy raises with the reason.
+        size_group.rewrite_policy(plain_copy(group), {}, "current", place, Notes())
+
+
+def _write_hybrid(config: Keys, overrides: Choices, spelling: Spelling) -> None:
+    """The current spelling carries both keys, as TensileLite's own result does."""
     settings = optional(config.get("GlobalParameters"), dict, "GlobalParameters")
     with located(place="GlobalParameters"):
         if names := hybrid_policies(overrides or settings):
             modes = [HYBRID_POLICIES.index(name) for name in names]
             config["GlobalParameters"] = settings | {HYBRID_POLICY: names, HYBRID_MODE: modes}
+            if spelling == "legacy":
+                del config["GlobalParameters"][HYBRID_POLICY]
 
 
 def hybrid_policies(settings: Keys) -> list[str]:
@@ -93,7 +134,7 @@ def _listed(settings: Keys, key: str) -> list[Any]:
 def merge_configs(
     base: Keys, incremental: Keys, notes: Notes, *, force: bool
 ) -> tuple[Keys, Tally]:
-    """Join the size groups of two normalised configs, problem by problem."""
+    """Join the size groups of two configs of one spelling, problem by problem."""
     tally = Tally()
     problems = [list(problem) for problem in base["BenchmarkProblems"] or ()]
     for problem in filter(None, incremental["BenchmarkProblems"] or ()):
@@ -117,7 +158,8 @@ def _joined(base: Keys, incremental: Keys, notes: Notes, *, force: bool) -> Keys
         elif old is None:
             joined[key] = new
         elif new is not None and old != new:
-            kept, lost = (new, old) if force else (old, new)
+            # A config of another version is refused, and the output is for the base's reader.
+            kept, lost = (new, old) if force and key != "MinimumRequiredVersion" else (old, new)
             joined[key] = kept
             notes.add(f"{key} is {quoted(kept)}; the other file has {quoted(lost)}")
     return joined

@@ -13,8 +13,11 @@ import yaml
 
 from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, decode_text, marked_encoding, read_bytes
+from rooflight.core.text import counted
 from rooflight.core.yaml import dump_yaml, load_yaml, plain_copy, too_deep
 from rooflight.gemm.library.parameters import GLOBAL_DEFAULTS, WITHOUT_DEFAULT
+from rooflight.gemm.library.quoted_numbers import unquoted
+from rooflight.gemm.library.yaml_patch import patched
 from rooflight.gemm.policy import quoted
 from rooflight.gemm.selectors import POLICY_KEYS
 
@@ -48,9 +51,18 @@ class Document:
     kind: Kind
     encoding: Encoding
     data: Any
-    # The comments that open the file, which hold its licence.
-    header: str
-    has_other_comments: bool
+    # Empty for MessagePack.
+    text: str
+
+    @property
+    def header(self) -> str:
+        """The comments that open the file, which hold its licence."""
+        lines = self.text[: _body_start(self.text)].split("\n")
+        return "".join(f"{line.strip()}\n" for line in lines if line.strip())
+
+    @property
+    def has_other_comments(self) -> bool:
+        return bool(re.search(r"\s#", self.text[_body_start(self.text) :]))
 
 
 def read_document(path: StrPath) -> Document:
@@ -58,27 +70,36 @@ def read_document(path: StrPath) -> Document:
         content = _inflated(read_bytes(path, max_bytes=MAX_BYTES))
         packed = bool(content) and content[0] in _MESSAGEPACK_COLLECTIONS
         if packed and not marked_encoding(content):
-            data, header, has_other_comments = _unpack(content), "", False
+            data, text = _unpack(content), ""
         else:
-            data, header, has_other_comments = _parse_yaml(decode_text(content), path)
+            text = decode_text(content).replace("\r\n", "\n").replace("\r", "\n")
+            start = _body_start(text)
+            # YAML takes no tab before a comment.
+            text = re.sub(r"(?m)^[ \t]+", "", text[:start]) + text[start:]
+            data = _parse_yaml(text, path)
         encoding: Encoding = "msgpack" if packed else "yaml"
-        return Document(Path(path), _kind_of(data), encoding, data, header, has_other_comments)
+        return Document(Path(path), _kind_of(data), encoding, data, text)
 
 
-def _parse_yaml(text: str, path: StrPath) -> tuple[Any, str, bool]:
-    """The values, the opening comments, and whether there are other comments."""
+def _body_start(text: str) -> int:
+    opening = _OPENING_COMMENTS.match(text)
+    return opening.end() if opening else 0
 
+
+def _parse_yaml(text: str, path: StrPath) -> Any:
     def warn(key: str, place: str) -> None:
         twice = f"{path}: {place}: {quoted(key)} is given twice; the last one counts"
         warnings.warn(twice, stacklevel=1)
 
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    opening = _OPENING_COMMENTS.match(text)
-    lines = text[: opening.end() if opening else 0].split("\n")
-    header = "".join(f"{line.strip()}\n" for line in lines if line.strip())
-    body = text[opening.end() if opening else 0 :]
-    # Blank lines in place of the comments keep the line numbers.
-    return load_yaml("\n" * (len(lines) - 1) + body, warn), header, bool(re.search(r"\s#", body))
+    data, in_quotes = unquoted(load_yaml(text, warn), text)
+    if in_quotes:
+        others = f" and {counted(len(in_quotes) - 3, 'other key')}" if len(in_quotes) > 3 else ""
+        warnings.warn(
+            f"{path}: the quoted values of {', '.join(in_quotes[:3])}{others} are read as numbers "
+            "here. TensileLite takes them for text, so remove the quotes",
+            stacklevel=1,
+        )
+    return data
 
 
 def _inflated(content: bytes) -> bytes:
@@ -132,18 +153,38 @@ def _needs_quotes(text: str) -> bool:
     return not _BARE_TEXT.fullmatch(text)
 
 
-def encode(data: dict[Any, Any], output: StrPath, source: Document) -> tuple[bytes, list[str]]:
+def _dump(data: Any) -> str:
+    return dump_yaml(data, quote=_needs_quotes)
+
+
+def _in_own_text(data: Any, source: Document) -> str | None:
+    """The source's text with only the differences written, if that can hold `data`."""
+    text = patched(source.text, source.data, data, _dump) if source.text else None
+    if text is None:
+        return None
+    try:
+        read, _ = unquoted(load_yaml(text, lambda _key, _place: None), text)
+    except RooflightError:
+        return None
+    return text if read == data else None
+
+
+def encode(
+    data: Any, output: StrPath, source: Document, *, keep_layout: bool
+) -> tuple[bytes, list[str]]:
     """The bytes for a file of that name, and what they leave out. The ending picks the encoding."""
     name = Path(output).name.lower()
     stem = name.removesuffix(".gz").removesuffix(".zlib")
     packed = stem.endswith((".dat", ".msgpack")) or (
         source.encoding == "msgpack" and not stem.endswith((".yaml", ".yml"))
     )
+    own_text = None
     try:
         if packed:
             content = msgspec.msgpack.encode(data)
         else:
-            content = (source.header + dump_yaml(data, quote=_needs_quotes)).encode()
+            own_text = _in_own_text(data, source) if keep_layout else None
+            content = (own_text or source.header + _dump(data)).encode()
     except (OverflowError, TypeError, ValueError, yaml.YAMLError) as error:
         raise RooflightError(
             f"a value cannot be written in this encoding: {error}",
@@ -156,7 +197,7 @@ def encode(data: dict[Any, Any], output: StrPath, source: Document) -> tuple[byt
         content = zlib.compress(content)
     if packed and (source.header or source.has_other_comments):
         return content, ["MessagePack holds no comments; they are not carried over"]
-    if source.has_other_comments:
+    if source.has_other_comments and not own_text:
         return content, ["comments below the file's opening block are not carried over"]
     return content, []
 

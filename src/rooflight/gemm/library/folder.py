@@ -63,6 +63,7 @@ def summarize_folder(folder: StrPath) -> FolderDocument:
         "solutions": sum(file["solutions"] for file in stored),
         "size_rows": sum(file.get("size_rows", 0) for file in stored),
         "policies": policy_counts(policies),
+        "retired": sum(file["retired"] for file in stored),
         "files": files,
         "skipped": skipped,
     }

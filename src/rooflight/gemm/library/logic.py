@@ -1,4 +1,4 @@
-"""Library-logic files: either form in, the canonical dict form out."""
+"""Library-logic files: reading either form, and writing the same form or the canonical one."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +9,8 @@ from rooflight.gemm.library import naming, problem_type
 from rooflight.gemm.library.documents import expect, optional
 from rooflight.gemm.library.notes import Notes
 from rooflight.gemm.library.parameters import GLOBAL_DEFAULTS
+from rooflight.gemm.library.readers import is_classic
+from rooflight.gemm.library.spelling import Spelling, is_before_5, spelling_of
 from rooflight.gemm.policy import PolicyError, quoted
 from rooflight.gemm.selectors import (
     CANONICAL,
@@ -44,7 +46,7 @@ _TOP_ORDER = (
     "DefaultSolution",
     *_LIST_ITEMS[5:12],
 )
-_SOLUTION_ORDER = ("SolutionIndex", "SolutionUID", naming.KERNEL_NAME, naming.SOLUTION_NAME)
+SOLUTION_ORDER = ("SolutionIndex", "SolutionUID", naming.KERNEL_NAME, naming.SOLUTION_NAME)
 
 
 class Row(NamedTuple):
@@ -77,6 +79,13 @@ class Logic:
         return self.library_type not in ("FreeSize", "Prediction")
 
     @property
+    def spelling(self) -> Spelling | None:
+        """Without policy keys, the list form and versions before 5 take those that all can read."""
+        is_old = self.form == "list" or is_before_5(self.top.get("MinimumRequiredVersion"))
+        stated = spelling_of([self.defaults or {}, *self.solutions])
+        return stated or ("legacy" if is_old else None)
+
+    @property
     def prefix(self) -> str:
         return naming.own_prefix(self.solutions) or problem_type.prefix_of(self.top["ProblemType"])
 
@@ -87,9 +96,13 @@ def parse_logic(data: Any) -> Logic:
     if isinstance(architecture := top.get("ArchitectureName"), dict):
         top |= architecture
         top["ArchitectureName"] = top.pop("Architecture", None)
+    if not isinstance(top.get("LibraryType"), str) and is_classic(data):
+        # Classic Tensile has a flag there, and may give its distance as the next item.
+        distance = top.pop("DefaultSolution", None)
+        top["LibraryType"] = distance if isinstance(distance, str) else "Euclidean"
     if not top.get("LibraryType") or not isinstance(top["LibraryType"], str):
         raise RooflightError(
-            f"no LibraryType{' at item 11 of the list' * (form == 'list')}",
+            f"no LibraryType{' at item 11 of the list' if form == 'list' else ''}",
             hint="Write Equality, GridBased, Range, FreeSize or Prediction.",
         )
     expect(top.get("ProblemType"), dict, "ProblemType")
@@ -202,13 +215,74 @@ def _respelled(defaults: Keys) -> Keys:
     return keys
 
 
+def in_own_form(data: Any, logic: Logic) -> Any:
+    """`data`, which a file was parsed from, with the solutions, rows and defaults of `logic`."""
+    parts: Keys = {"Solutions": logic.solutions}
+    if logic.rows is not None:
+        parts["ExactLogic"] = _row_data(logic)
+    if logic.defaults is not None:
+        parts["DefaultSolution"] = logic.defaults
+    if isinstance(data, list):
+        changed = {_LIST_ITEMS.index(name): part for name, part in parts.items()}
+        return [changed.get(position, item) for position, item in enumerate(data)]
+    library = data.get("Library")
+    if isinstance(library, dict) and "table" in library:
+        # TensileLite 4.33 reads a dict's rows from here.
+        table = parts.get("ExactLogic") if logic.picks_by_size else [0, len(logic.solutions)]
+        parts["Library"] = library | {"table": table or library["table"]}
+    return data | parts
+
+
+def legacy_list(logic: Logic, solutions: list[Keys]) -> list[Any]:
+    """The list form as TensileLite 4.33 reads it, given solutions that need no defaults."""
+    top = dict(logic.top)
+    architecture, units = top.get("ArchitectureName"), top.get("CUCount")
+    top |= {
+        "MinimumRequiredVersion": {"MinimumRequiredVersion": top.get("MinimumRequiredVersion")},
+        "Solutions": solutions,
+        "ExactLogic": _row_data(logic),
+        "LibraryType": logic.library_type,
+    }
+    if units is not None:
+        top["ArchitectureName"] = {"Architecture": architecture, "CUCount": units}
+    return [top.get(name) for name in _LIST_ITEMS[:-1]]
+
+
+def keys_outside_list(logic: Logic) -> list[str]:
+    return [str(key) for key in logic.top if key not in (*_TOP_ORDER, "Library")]
+
+
+def self_contained(solution: Keys, logic: Logic) -> Keys:
+    """With the keys that TensileLite 4.33 looks up in a solution without a default."""
+    required = {key: GLOBAL_DEFAULTS[key] for key in ("KernelLanguage", "CustomKernelName")}
+    required["ProblemType"] = logic.top["ProblemType"]
+    return with_keys(solution, {key: required[key] for key in required if key not in solution})
+
+
+def with_keys(solution: Keys, changes: Keys) -> Keys:
+    """New keys go to their place in a sorted solution, and else to the end."""
+    changed = solution | changes
+    if len(changed) > len(solution):
+        for first in ((), SOLUTION_ORDER):
+            if list(ordered(solution, first)) == list(solution):
+                return ordered(changed, first)
+    return changed
+
+
+def _row_data(logic: Logic) -> list[Any] | None:
+    if logic.rows is None:
+        return None
+    return [[row.size, [row.solution, row.efficiency]] for row in logic.rows]
+
+
 def logic_data(logic: Logic) -> Keys:
     """What to write for a canonical file: keys in order, and default values left out."""
-    rows = [[row.size, [row.solution, row.efficiency]] for row in logic.rows or ()]
     data = logic.top | {
         "ProblemType": ordered(logic.top["ProblemType"]),
-        "ExactLogic": None if logic.rows is None else rows,
+        "ExactLogic": _row_data(logic),
     }
+    if is_before_5(data.get("MinimumRequiredVersion")):
+        data["MinimumRequiredVersion"] = "5.0.0"
     # A default that a solution never had would change its meaning, unless a global one undoes it.
     defaults = {
         key: value
@@ -237,7 +311,7 @@ def ordered(keys: Mapping[Any, Any], first: Iterable[str] = ()) -> Keys:
 
 
 def ordered_solution(solution: Mapping[Any, Any]) -> Keys:
-    keys = ordered(solution, _SOLUTION_ORDER)
+    keys = ordered(solution, SOLUTION_ORDER)
     for nested in (SUPPORT, "ProblemType"):
         if isinstance(keys.get(nested), dict):
             keys[nested] = ordered(keys[nested])

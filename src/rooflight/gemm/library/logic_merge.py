@@ -1,19 +1,16 @@
 """Merging an incremental logic file into its base."""
 
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rooflight.core.errors import RooflightError
 from rooflight.gemm.library import naming, problem_type
-from rooflight.gemm.library.logic import Logic, Row, canonical, flat_size, label
+from rooflight.gemm.library.logic import Logic, Row, canonical, flat_size, label, resolved
 from rooflight.gemm.library.notes import Notes
 from rooflight.gemm.library.parameters import GLOBAL_DEFAULTS, SUPPORT_DEFAULTS
 from rooflight.gemm.policy import quoted
 from rooflight.gemm.selectors import DERIVED_MARKS, KERNEL_ARGS, SUPPORT, Keys, handwritten_name
-
-FORMAT_VERSION = "5.0.0"
 
 _STAGGER_DETAILS = ("StaggerUMapping", "StaggerUStride", "_staggerStrideShift")
 # Keys that say where a solution is stored or how it was last processed, not what it does.
@@ -66,10 +63,11 @@ class _Pool:
     """The distinct solutions of both files, the base's first."""
 
     solutions: list[Keys] = field(default_factory=list)
+    stored: list[Keys] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     positions: dict[Hashable, int] = field(default_factory=dict)
 
-    def take(self, logic: Logic, origin: str, tally: Tally) -> list[int]:
+    def take(self, logic: Logic, stored: list[Keys], origin: str, tally: Tally) -> list[int]:
         """Where in the pool each of a file's solutions is."""
         first_seen: dict[int, int] = {}
         places = []
@@ -78,6 +76,7 @@ class _Pool:
             name = f"{origin} {label(position, solution)}"
             if place == len(self.solutions):
                 self.solutions.append(solution)
+                self.stored.append(stored[position])
                 self.labels.append(name)
             if first_seen.setdefault(place, position) != position:
                 tally.dropped.append(f"{name}: the same as solution {first_seen[place]}")
@@ -112,30 +111,40 @@ def check_compatible(base: Logic, incremental: Logic, folder: str) -> None:
         )
 
 
-def prepared(logic: Logic, solutions: list[Keys], prefix: str, notes: Notes) -> Logic:
-    """A file's resolved solutions, cleaned and named as merging compares them."""
+def prepared(logic: Logic, prefix: str) -> Logic:
+    """A file's solutions as merging compares them: resolved, cleaned and named. Never written."""
+    solutions = resolved(logic, Notes())
     for solution in solutions:
         if solution.get("StaggerU") == 0:
-            if any((GLOBAL_DEFAULTS | solution).get(key) for key in _STAGGER_DETAILS):
-                notes.count("stagger mapping and stride set to 0, since StaggerU is 0")
             solution.update(dict.fromkeys(_STAGGER_DETAILS, 0))
-        if not handwritten_name(solution) and solution[SUPPORT].pop(KERNEL_ARGS, None) is not None:
-            notes.count(f"{KERNEL_ARGS} left out, for the generator to choose")
-    return canonical(logic, solutions, notes, prefix)
+        if not handwritten_name(solution):
+            solution[SUPPORT].pop(KERNEL_ARGS, None)
+    return canonical(logic, solutions, Notes(), prefix)
 
 
 def merge_logic(
-    base: Logic, incremental: Logic, notes: Notes, *, force: bool, no_efficiency: bool
+    base: Logic,
+    incremental: Logic,
+    stored: tuple[list[Keys], list[Keys]],
+    notes: Notes,
+    *,
+    force: bool,
+    no_efficiency: bool,
 ) -> tuple[Logic, Tally]:
-    """Merge two prepared files."""
+    """Merge two prepared files. `stored` has the solutions of each as they are to be written."""
     tally, pool = Tally(), _Pool()
-    table = _table(base, pool.take(base, "base", tally), "base", notes)
+    table = _table(base, pool.take(base, stored[0], "base", tally), "base", notes)
     from_base = len(pool.solutions)
     offered = _table(
-        incremental, pool.take(incremental, "incremental", tally), "incremental", notes
+        incremental, pool.take(incremental, stored[1], "incremental", tally), "incremental", notes
     )
-    for size, row in offered.items():
+    without_leading = bool(table) and all(len(row.size) < 8 for row in table.values())
+    for size, offer in offered.items():
         known = table.get(size)
+        row = offer._replace(size=known.size) if known else offer
+        if without_leading and _problem_size(row.size, base) != row.size:
+            row = row._replace(size=_problem_size(row.size, base))
+            notes.count("leading dimensions cut from the size, as in the base", "row")
         if known and not force and not row.efficiency > known.efficiency:
             tally.sizes_declined += row != known
             continue
@@ -159,17 +168,16 @@ def merge_logic(
     ]
     tally.solutions_added = sum(place >= from_base for place in kept)
     tally.solutions_removed = len(base.solutions) + tally.solutions_added - len(kept)
-    solutions = [pool.solutions[old] | {"SolutionIndex": new} for old, new in renumbered.items()]
-    _note_namesakes(solutions, notes)
+    solutions = [pool.stored[old] | {"SolutionIndex": new} for old, new in renumbered.items()]
+    _note_namesakes([pool.solutions[place] for place in kept], notes)
     rows = [row._replace(solution=renumbered[row.solution]) for row in table.values()]
-    defaults = base.defaults if incremental.defaults is None else incremental.defaults
-    return replace(
-        base,
-        top=_merged_top(base.top, incremental.top, notes),
-        defaults=defaults and {key: value for key, value in defaults.items() if key != "CUCount"},
-        solutions=solutions,
-        rows=rows or base.rows,
-    ), tally
+    _note_other_headers(base.top, incremental.top, notes)
+    return replace(base, solutions=solutions, rows=rows or base.rows), tally
+
+
+def _problem_size(size: list[Any], logic: Logic) -> list[Any]:
+    """Without the leading dimensions, by which no library picks."""
+    return size[:-4] if len(size) >= 8 and logic.library_type != "Range" else size
 
 
 def _table(
@@ -178,15 +186,12 @@ def _table(
     """Rows by size, pointing into the pool. Of equal sizes the last wins, in the first's place."""
     table: dict[tuple[int, ...], Row] = {}
     for size, solution, efficiency in logic.rows or ():
-        if len(size) >= 8 and logic.library_type != "Range":
-            size = size[:-4]
-            notes.count("leading dimensions cut from the size", "row")
-        row = Row(size, places[solution], efficiency)
-        if table.get(flat_size(size), row) != row:
-            notes.count(f"dropped for a later row of the same size, {size}", f"{origin} row")
-        elif flat_size(size) in table:
-            notes.count("repeated exactly, and dropped", f"{origin} row")
-        table[flat_size(size)] = row
+        row, problem = Row(size, places[solution], efficiency), _problem_size(size, logic)
+        if table.get(flat_size(problem), row)[1:] != row[1:]:
+            notes.count(f"dropped for a later row of the same size, {problem}", f"{origin} row")
+        elif flat_size(problem) in table:
+            notes.count("repeated, and dropped", f"{origin} row")
+        table[flat_size(problem)] = row
     return table
 
 
@@ -202,19 +207,12 @@ def _note_namesakes(solutions: list[Keys], notes: Notes) -> None:
             notes.count(f"kept beside another of the same name, which differs in {shown}")
 
 
-def _merged_top(base: Keys, incremental: Keys, notes: Notes) -> Keys:
-    top = incremental | base
-    top["ProblemType"] = incremental["ProblemType"] | base["ProblemType"]
-    if gained := sorted(map(str, top["ProblemType"].keys() - base["ProblemType"].keys())):
-        notes.add(f"ProblemType gains the incremental file's {', '.join(gained)}")
-    versions = (
-        FORMAT_VERSION,
-        *(str(keys.get("MinimumRequiredVersion")) for keys in (base, incremental)),
-    )
-    top["MinimumRequiredVersion"] = max(
-        versions, key=lambda text: [int(part) for part in re.findall(r"\d{1,9}", text)]
-    )
+def _note_other_headers(base: Keys, incremental: Keys, notes: Notes) -> None:
+    """The output has the base's header."""
+    only_new = incremental["ProblemType"].keys() - base["ProblemType"].keys()
+    if stated := sorted(str(key) for key in only_new if incremental["ProblemType"][key]):
+        notes.add(f"ProblemType stays without the incremental file's {', '.join(stated)}")
     for key, value in incremental.items():
-        if key not in ("MinimumRequiredVersion", "ProblemType") and value not in (None, top[key]):
-            notes.add(f"{key} stays {quoted(top[key])}; the incremental file has {quoted(value)}")
-    return top
+        if key not in ("ProblemType", "Library") and value not in (None, base.get(key)):
+            kept = quoted(base.get(key))
+            notes.add(f"{key} stays {kept}; the incremental file has {quoted(value)}")

@@ -1,14 +1,17 @@
 """`gemm merge`: two files, or two folders whose files are paired by name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rooflight.core.documents import stamp
 from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, read_bytes, refuse_overwrite, write_file
 from rooflight.core.folders import Kind, entries
-from rooflight.core.schemas.gemm import MergedFile, MergeDocument, Written
+from rooflight.core.schemas.gemm import MergedFile, MergeDocument
+from rooflight.core.yaml import plain_copy
 from rooflight.gemm.library import config, logic, logic_merge, runtime
+from rooflight.gemm.library.adoption import adopted
 from rooflight.gemm.library.documents import (
     ENDINGS,
     KIND_NAMES,
@@ -19,9 +22,9 @@ from rooflight.gemm.library.documents import (
 )
 from rooflight.gemm.library.logic_merge import Tally
 from rooflight.gemm.library.notes import Notes
+from rooflight.gemm.library.readers import is_classic, newer_reader
 from rooflight.gemm.library.runtime_merge import merge_runtime
-from rooflight.gemm.library.summary import policy_counts
-from rooflight.gemm.selectors import Keys, policy_in
+from rooflight.gemm.library.summary import contents_of, written
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,10 +98,20 @@ def _merge_pair(
             path=new_path,
             hint="Give two logic files, two run-time libraries or two benchmark configs.",
         )
+    if base.kind != "config" and is_classic(base.data) != is_classic(new.data):
+        classic = base_path if is_classic(base.data) else new_path
+        raise RooflightError(
+            "it is from classic Tensile, and the other file is from TensileLite",
+            path=classic,
+            hint="Merge files of one generator; neither builds the other's solutions.",
+        )
     notes = Notes()
     merger = {"logic": _logic, "runtime": _runtime, "config": _configs}[base.kind]
-    data, tally, counts = merger(base, new, rules, notes)
-    content, left_out = encode(data, target, base)
+    data, tally = merger(base, new, rules, notes)
+    notes.add(*newer_reader(base.data, data))
+    with located(path=new_path):
+        counts = written(base.kind, data)
+    content, left_out = encode(data, target, base, keep_layout=True)
     if new.has_other_comments or new.header not in ("", base.header):
         left_out.append("the incremental file's comments are not carried over")
     return content, {
@@ -117,47 +130,49 @@ def _merge_pair(
     }
 
 
-def _logic(
-    base: Document, new: Document, rules: MergeRules, notes: Notes
-) -> tuple[Keys, Tally, Written]:
-    files: list[logic.Logic] = []
-    for document in (base, new):
-        with located(path=document.path):
-            file = logic.parse_logic(document.data)
-            if files:
-                logic_merge.check_compatible(files[0], file, base.path.absolute().parent.name)
-            prefix = (files[0] if files else file).prefix
-            files.append(logic_merge.prepared(file, logic.resolved(file, notes), prefix, notes))
-    merged, tally = logic_merge.merge_logic(
-        files[0], files[1], notes, force=rules.force, no_efficiency=rules.no_efficiency
-    )
-    counts: Written = {
-        "size_rows": len(merged.rows or ()),
-        "solutions": len(merged.solutions),
-        "policies": policy_counts(map(policy_in, merged.solutions)),
-    }
-    return logic.logic_data(merged), tally, counts
-
-
-def _runtime(
-    base: Document, new: Document, rules: MergeRules, notes: Notes
-) -> tuple[Keys, Tally, Written]:
+def _logic(base: Document, new: Document, rules: MergeRules, notes: Notes) -> tuple[Any, Tally]:
     with located(path=base.path):
-        known = runtime.normalize_runtime(base.data, notes)
+        known = logic.parse_logic(base.data)
+        compared = logic_merge.prepared(known, known.prefix)
     with located(path=new.path):
-        offered = runtime.normalize_runtime(new.data, notes)
-        data, tally = merge_runtime(
-            known, offered, notes, force=rules.force, no_efficiency=rules.no_efficiency
+        offered = logic.parse_logic(new.data)
+        logic_merge.check_compatible(known, offered, base.path.absolute().parent.name)
+        newcomers = logic_merge.prepared(offered, known.prefix)
+        known, stored = adopted(known, offered)
+    merged, tally = logic_merge.merge_logic(
+        compared,
+        newcomers,
+        (known.solutions, stored),
+        notes,
+        force=rules.force,
+        no_efficiency=rules.no_efficiency,
+    )
+    output = replace(known, solutions=merged.solutions, rows=merged.rows)
+    return logic.in_own_form(base.data, output), tally
+
+
+def _runtime(base: Document, new: Document, rules: MergeRules, notes: Notes) -> tuple[Any, Tally]:
+    with located(path=base.path):
+        spelling = runtime.runtime_spelling(base.data)
+        runtime.respell_runtime(base.data, "current", Notes())  # refuses what cannot be compared
+    with located(path=new.path):
+        offered = runtime.respell_runtime(new.data, spelling, notes)
+        return merge_runtime(
+            plain_copy(base.data),
+            offered,
+            notes,
+            force=rules.force,
+            no_efficiency=rules.no_efficiency,
         )
-    policies = policy_counts(map(runtime.runtime_policy, data["solutions"]))
-    return data, tally, {"solutions": len(data["solutions"]), "policies": policies}
 
 
-def _configs(
-    base: Document, new: Document, rules: MergeRules, notes: Notes
-) -> tuple[Keys, Tally, Written]:
-    for document in (base, new):
-        with located(path=document.path):
-            config.rewrite_config(document.data, {}, notes)
-    data, tally = config.merge_configs(base.data, new.data, notes, force=rules.force)
-    return data, tally, {"size_groups": sum(1 for _ in config.size_groups(data))}
+def _configs(base: Document, new: Document, rules: MergeRules, notes: Notes) -> tuple[Any, Tally]:
+    with located(path=base.path):
+        contents_of("config", base.data)
+        spelling = config.config_spelling(base.data)
+    with located(path=new.path):
+        contents_of("config", new.data)
+        offered = plain_copy(new.data)
+        if spelling and config.config_spelling(offered) not in (None, spelling):
+            config.respell_config(offered, spelling, notes)
+    return config.merge_configs(base.data, offered, notes, force=rules.force)

@@ -57,10 +57,10 @@ def computed_names(solution: Mapping[Any, Any], prefix: str) -> dict[str, str]:
         head.append(f"PLAV{version}")
 
     left_out = _left_out(keys, policy) | {"ThreadTile" if instruction else "MIWaveTile"}
-    keys["WorkGroupMappingXCC"] = _chiplet_mapping_kind(keys, policy)
-    tokens = {key: _token(key, keys[key]) for key in NAMED if key in keys and key not in left_out}
+    keys["WorkGroupMappingXCC"] = chiplet_mapping_kind(keys, policy)
+    tokens = {key: token(key, keys[key]) for key in NAMED if key in keys and key not in left_out}
     at_launch = LAUNCH_TIME | ({"GlobalSplitU"} if keys["GlobalSplitU"] else set())
-    compiled = [token for key, token in tokens.items() if key not in at_launch]
+    compiled = [text for key, text in tokens.items() if key not in at_launch]
     return {
         KERNEL_NAME: "_".join(head + compiled),
         SOLUTION_NAME: "_".join([*head, *tokens.values()]),
@@ -89,7 +89,7 @@ def _left_out(keys: Mapping[Any, Any], policy: Policy) -> set[str]:
     return left_out
 
 
-def _chiplet_mapping_kind(keys: Mapping[Any, Any], policy: Policy) -> int:
+def chiplet_mapping_kind(keys: Mapping[Any, Any], policy: Policy) -> int:
     """The name says only which code `WorkGroupMappingXCC` needs; the value is an argument."""
     value = keys["WorkGroupMappingXCC"]
     if value == -1:
@@ -98,14 +98,14 @@ def _chiplet_mapping_kind(keys: Mapping[Any, Any], policy: Policy) -> int:
     return 2 if remapped_twice and isinstance(value, int) and value > 1 else 1
 
 
-def _token(key: str, value: Any) -> str:
+def token(key: str, value: Any) -> str:
     if key == "ISA" and isinstance(value, list) and [type(part) for part in value] == [int] * 3:
         return f"ISA{value[0]}{value[1]}{value[2]:x}"
-    return _capitals(key) + _spelled(value)
+    return capitals(key) + _spelled(value)
 
 
 @functools.lru_cache(maxsize=1024)
-def _capitals(text: str) -> str:
+def capitals(text: str) -> str:
     return "".join(filter(str.isupper, text))
 
 
@@ -116,4 +116,4 @@ def _spelled(value: Any) -> str:
         return f"{value:.2f}".removesuffix(".00").replace(".", "p").replace("-", "n")
     if isinstance(value, list):
         return "_".join(map(_spelled, value))
-    return _capitals(value) if isinstance(value, str) else ""
+    return capitals(value) if isinstance(value, str) else ""

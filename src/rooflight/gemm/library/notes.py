@@ -15,6 +15,7 @@ from rooflight.gemm.selectors import (
 )
 
 _OPTIONS = (*STREAM_K_OPTIONS, *PERSISTENT_OPTIONS, *RENAMED, *RENAMED.values())
+KEPT_RETIRED = "StreamK 1 or 2 stays, although TensileLite has retired it"
 
 
 class Notes:
@@ -31,10 +32,15 @@ class Notes:
             self._remarks[remark, noun] += times
 
     def compare(
-        self, before: Mapping[Any, Any], after: Mapping[Any, Any], noun: str = "solution"
+        self,
+        before: Mapping[Any, Any],
+        after: Mapping[Any, Any],
+        noun: str = "solution",
+        *,
+        respelling: bool = True,
     ) -> None:
-        """Record what normalising did to one solution."""
-        if any(key in before for key in (*LEGACY, *RENAMED)):
+        """Record what normalising did to one solution. Without `respelling` it keeps its keys."""
+        if respelling and any(key in before for key in (*LEGACY, *RENAMED)):
             self.count("legacy policy keys respelled", noun)
         for key in _OPTIONS:
             if before.get(key) and not after.get(RENAMED.get(key, key)):

@@ -48,6 +48,7 @@ _TYPE_FOLLOWS = {
     "ComputeDataType": "DestDataType",
     "DataTypeAmaxD": "ComputeDataType",
 }
+NUMERIC_KEYS = {*_DEFAULTS, *_TYPE_FOLLOWS} - {"BiasSrc", "OperationType"}
 
 
 def _defaulted(problem: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -1,20 +1,23 @@
-"""`gemm normalize` and `gemm set`, for each kind of file. Normalising is setting nothing."""
+"""`gemm set`, for each kind of file. The output keeps the form and the spelling of the input."""
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from rooflight.core.documents import stamp
 from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, refuse_overwrite, write_file
-from rooflight.core.schemas.gemm import RewriteDocument, Written
-from rooflight.gemm.library import config, logic, naming, overrides, runtime, size_group
+from rooflight.core.schemas.gemm import RewriteDocument
+from rooflight.core.yaml import plain_copy
+from rooflight.gemm.library import config, logic, overrides, runtime, size_group
 from rooflight.gemm.library.documents import Document, encode, read_document
 from rooflight.gemm.library.logic_edit import edited, selected
-from rooflight.gemm.library.notes import Notes
+from rooflight.gemm.library.notes import KEPT_RETIRED, Notes
 from rooflight.gemm.library.overrides import Choices
-from rooflight.gemm.library.summary import policy_counts
-from rooflight.gemm.selectors import Keys, normalize, overlay, policy_in, resolve
+from rooflight.gemm.library.readers import newer_reader
+from rooflight.gemm.library.summary import written
+from rooflight.gemm.selectors import SPELLED_TWICE, Keys, overlay
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +26,12 @@ class _Edit:
     where: Choices
     validate: bool
 
-    def check(self, stored: Iterable[Keys]) -> None:
-        if self.validate and self.values:
-            names = {name for keys in stored for name in keys}
+    def check(self, stored: Iterable[Iterable[Any]], notes: Notes) -> None:
+        names = {name for keys in stored for name in keys}
+        for name in self.values:
+            if name not in names and name not in SPELLED_TWICE:
+                notes.add(f"{name} is new to this file; a release that lacks it will ignore it")
+        if self.validate:
             overrides.check_names(self.values | self.where, names)
             overrides.check_values(self.values)
 
@@ -43,7 +49,7 @@ def rewrite_file(
     path: StrPath,
     output: StrPath,
     *,
-    settings: Sequence[str] = (),
+    settings: Sequence[str],
     where: Sequence[str] = (),
     validate: bool = True,
 ) -> RewriteDocument:
@@ -54,97 +60,79 @@ def rewrite_file(
     )
     refuse_overwrite(output, [path])
     document, notes = read_document(path), Notes()
-    rewriter = {"logic": _logic, "config": _config, "runtime": _runtime, "solution": _solution}
+    editor = {"logic": _logic, "config": _config, "runtime": _runtime, "solution": _solution}
     with located(path=path):
-        data, result = rewriter[document.kind](document, edit, notes)
-    content, left_out = encode(data, output, document)
-    write_file(output, content, inputs=[path])
-    if result.get("matched") == 0:
+        data, matched = editor[document.kind](document.data, edit, notes)
+    notes.add(*newer_reader(document.data, data))
+    result = write_result(document, data, output, notes, keep_layout=True)
+    if matched == 0:
         warnings.warn("no solution matches --where, so nothing was set", stacklevel=1)
-    elif "matched" in result and not edit.where and document.kind != "solution":
+    elif matched and not edit.where and document.kind != "solution":
         warnings.warn("there is no --where, so every solution was changed", stacklevel=1)
+    return result if matched is None else {**result, "matched": matched}
+
+
+def write_result(
+    source: Document, data: Any, output: StrPath, notes: Notes, *, keep_layout: bool
+) -> RewriteDocument:
+    with located(path=source.path):
+        counts = written(source.kind, data)
+    notes.count(KEPT_RETIRED, times=counts.get("retired", 0))
+    content, left_out = encode(data, output, source, keep_layout=keep_layout)
+    write_file(output, content, inputs=[source.path])
     return {
         **stamp(),
-        "file": str(path),
+        "file": str(source.path),
         "output": str(output),
-        "kind": document.kind,
-        **result,
+        "kind": source.kind,
+        **counts,
         "notes": notes.lines() + left_out,
     }
 
 
-def _counts(solutions: list[Keys], edit: _Edit, matched: int) -> Written:
-    counts: Written = {
-        "solutions": len(solutions),
-        "policies": policy_counts(map(policy_in, solutions)),
-    }
-    return {**counts, "matched": matched} if edit.values else counts
-
-
-def _logic(document: Document, edit: _Edit, notes: Notes) -> tuple[Keys, Written]:
-    file = logic.parse_logic(document.data)
-    defaults = file.defaults or {}
-    edit.check([defaults, *file.solutions])
+def _logic(data: Any, edit: _Edit, notes: Notes) -> tuple[Any, int | None]:
+    file = logic.parse_logic(data)
+    defaults, spelling = file.defaults or {}, file.spelling
+    edit.check([defaults, *file.solutions], notes)
     values = edit.for_stored_solutions()
     solutions, matched = [], 0
     for position, solution in enumerate(file.solutions):
         with located(place=logic.label(position, solution)):
-            stored = overlay(solution, defaults)
-            if values and selected(stored, edit.where):
-                solutions.append(edited(stored, values, notes))
-                matched += 1
-            else:
-                solutions.append(resolve(solution, defaults))
-                notes.compare(stored, solutions[-1])
-    if file.form == "list":
-        notes.add("written in dict form, with values that equal DefaultSolution left out")
-    data = logic.logic_data(logic.canonical(file, solutions, notes, file.prefix))
-    return data, _counts(solutions, edit, matched)
+            is_picked = selected(overlay(solution, defaults), edit.where)
+            matched += is_picked
+            solutions.append(
+                edited(solution, defaults, values, spelling, notes) if is_picked else solution
+            )
+    return logic.in_own_form(data, replace(file, solutions=solutions)), matched
 
 
-def _solution(document: Document, edit: _Edit, notes: Notes) -> tuple[Keys, Written]:
-    """A lone solution is a record of what was built, so its names change only with its keys."""
-    stored = document.data
-    edit.check([stored])
+def _solution(stored: Keys, edit: _Edit, notes: Notes) -> tuple[Any, int | None]:
+    edit.check([stored], notes)
     values = edit.for_stored_solutions()
-    matched = bool(values) and selected(stored, edit.where)
-    if matched:
-        solution = edited(stored, values, notes)
-    else:
-        solution = normalize(stored)
-        notes.compare(stored, solution)
-    if solution != stored and (prefix := naming.own_prefix([solution])):
-        solution |= naming.computed_names(solution, prefix)
-        notes.count("names recomputed")
-    return logic.ordered_solution(solution), _counts([solution], edit, int(matched))
+    if not selected(stored, edit.where):
+        return stored, 0
+    return edited(stored, {}, values, None, notes), 1
 
 
-def _runtime(document: Document, edit: _Edit, notes: Notes) -> tuple[Keys, Written]:
-    data = runtime.normalize_runtime(document.data, notes)
-    solutions = data["solutions"]
-    result: Written = {
-        "solutions": len(solutions),
-        "policies": policy_counts(map(runtime.runtime_policy, solutions)),
-    }
-    if edit.values:
-        values, where = (
-            {runtime.parameter_name(name): listed for name, listed in choices.items()}
-            for choices in (edit.values, edit.where)
-        )
-        edit = _Edit(values, where, edit.validate)
-        edit.check(map(runtime.searchable, solutions))
-        result["matched"] = runtime.edit_runtime(data, edit.for_stored_solutions(), where)
-    return data, result
+def _runtime(stored: Keys, edit: _Edit, notes: Notes) -> tuple[Any, int | None]:
+    data = plain_copy(stored)
+    values, where = (
+        {runtime.parameter_name(name): listed for name, listed in choices.items()}
+        for choices in (edit.values, edit.where)
+    )
+    edit = _Edit(values, where, edit.validate)
+    edit.check((runtime.searchable(solution) for _, solution in runtime.solutions_of(data)), notes)
+    return data, runtime.edit_runtime(data, edit.for_stored_solutions(), where)
 
 
-def _config(document: Document, edit: _Edit, notes: Notes) -> tuple[Keys, Written]:
+def _config(stored: Keys, edit: _Edit, notes: Notes) -> tuple[Any, int | None]:
     if edit.where:
         raise RooflightError(
             "--where picks stored solutions, and a benchmark config has none",
             hint="Leave it out; --set reaches every size group.",
         )
-    data = document.data
-    edit.check(
-        size_group.read_sweep(group, place).values for place, group in config.size_groups(data)
-    )
-    return data, {"size_groups": config.rewrite_config(data, edit.values, notes)}
+    data = plain_copy(stored)
+    sweeps = [size_group.read_sweep(group, place) for place, group in config.size_groups(data)]
+    edit.check(map(size_group.names_in, sweeps), Notes())
+    config.edit_config(data, edit.values, notes)
+    return data, None

@@ -1,6 +1,6 @@
 """Run-time libraries. Their kernels exist already, so names and layout versions never change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rooflight.core.errors import RooflightError, located
@@ -9,6 +9,7 @@ from rooflight.gemm.library.logic import short_name
 from rooflight.gemm.library.logic_edit import selected
 from rooflight.gemm.library.notes import Notes
 from rooflight.gemm.library.overrides import Choices
+from rooflight.gemm.library.spelling import Spelling, spelling_of
 from rooflight.gemm.policy import InvalidPolicyError, Policy, policy_of, quoted
 from rooflight.gemm.selectors import KERNEL_ARGS, LOOP_ARGS, SELECTORS, SUPPORT, Keys, normalize
 
@@ -41,16 +42,49 @@ def runtime_policy(solution: Keys) -> Policy:
     return policy_of(mapping["tileProcessingStrategy"], mapping["workAssignment"])
 
 
-def normalize_runtime(data: Keys, notes: Notes) -> Keys:
-    solutions = []
+def solutions_of(data: Keys) -> Iterator[tuple[str, Keys]]:
+    """Each solution, with the place that messages give for it."""
     for position, solution in enumerate(expect(data["solutions"], list, "solutions")):
         place = f"solution {position}"
         name = expect(solution, dict, place).get("name")
-        with located(place=f"{place} ({short_name(name)})" if name else place):
-            expect(solution.get("sizeMapping"), dict, f"{place}, sizeMapping")
-            optional(solution.get("internalArgsSupport"), dict, f"{place}, internalArgsSupport")
-            solutions.append(solution | {"sizeMapping": _size_mapping(solution, notes)})
+        expect(solution.get("sizeMapping"), dict, f"{place}, sizeMapping")
+        optional(solution.get("internalArgsSupport"), dict, f"{place}, internalArgsSupport")
+        yield f"{place} ({short_name(name)})" if name else place, solution
+
+
+def runtime_spelling(data: Keys) -> Spelling:
+    """A library without selectors is from before both."""
+    return spelling_of(parameters(solution) for _, solution in solutions_of(data)) or "legacy"
+
+
+def normalized(solution: Keys, notes: Notes) -> Keys:
+    return solution | {"sizeMapping": _size_mapping(solution, notes)}
+
+
+def respell_runtime(data: Keys, spelling: Spelling, notes: Notes) -> Keys:
+    solutions = []
+    for place, solution in solutions_of(data):
+        with located(place=place):
+            is_current = spelling == "current"
+            solutions.append(normalized(solution, notes) if is_current else _legacy(solution))
     return data | {"solutions": solutions}
+
+
+def _legacy(solution: Keys) -> Keys:
+    mapping = _size_mapping(solution, Notes())
+    if spelling_of([parameters(solution)]) != "current":
+        return solution
+    if version := (solution.get("internalArgsSupport") or {}).get("persistentLoopArgsVersion"):
+        raise RooflightError(
+            f"its kernel was built for argument layout {version} (persistentLoopArgsVersion), "
+            "which no hipBLASLt with the legacy spelling has",
+            hint="Keep the current spelling, or build the library again from its logic files.",
+        )
+    policy = policy_of(mapping.pop("tileProcessingStrategy"), mapping.pop("workAssignment"))
+    mapping["streamK"], force = policy.legacy_selectors
+    if force:
+        mapping["streamKForceDPOnly"] = force
+    return solution | {"sizeMapping": mapping}
 
 
 def _size_mapping(solution: Keys, notes: Notes) -> Keys:
@@ -82,7 +116,7 @@ def _size_mapping(solution: Keys, notes: Notes) -> Keys:
 
 
 def edit_runtime(data: Keys, values: Mapping[str, Any], where: Choices) -> int:
-    """Change launch-time fields of a normalised library in place. Returns how many matched."""
+    """Change launch-time fields in place. Returns how many matched."""
     fields = {field_name(name): value for name, value in values.items()}
     for field in fields:
         if field not in _LAUNCH_TIME:
@@ -93,14 +127,14 @@ def edit_runtime(data: Keys, values: Mapping[str, Any], where: Choices) -> int:
                 + ".",
             )
     matched = 0
-    for position, solution in enumerate(data["solutions"]):
+    for place, solution in solutions_of(data):
         if not selected(searchable(solution), where):
             continue
         for field in fields:
             if not (solution.get("internalArgsSupport") or {}).get(_LAUNCH_TIME[field]):
                 raise RooflightError(
                     f"its kernel does not read {field} from its arguments",
-                    place=f"solution {position} ({short_name(solution.get('name'))})",
+                    place=place,
                     hint="Leave it out with --where, or set it in the logic file and build again.",
                 )
         solution["sizeMapping"].update(fields)

@@ -8,6 +8,7 @@ from rooflight.gemm.library.documents import expect
 from rooflight.gemm.library.logic import short_name
 from rooflight.gemm.library.logic_merge import Tally, frozen
 from rooflight.gemm.library.notes import Notes
+from rooflight.gemm.library.runtime import normalized
 from rooflight.gemm.policy import quoted
 from rooflight.gemm.selectors import Keys
 
@@ -18,7 +19,7 @@ _FROM_LOGIC = "Merge the logic files instead, and build the library again."
 def merge_runtime(
     base: Keys, incremental: Keys, notes: Notes, *, force: bool, no_efficiency: bool
 ) -> tuple[Keys, Tally]:
-    """Merge two normalised libraries. Every solution stays: a caller may ask for one by index."""
+    """Merge two libraries of one spelling. Every solution stays: callers ask for them by index."""
     merger = _Merger(force, no_efficiency)
     solutions = list(base["solutions"])
     known = {_identity(solution): _index(solution) for solution in reversed(solutions)}
@@ -57,7 +58,7 @@ def _index(solution: Keys) -> int:
 
 
 def _identity(solution: Keys) -> object:
-    return frozen({**solution, "index": None, "libraryLogicIndex": None})
+    return frozen({**normalized(solution, Notes()), "index": None, "libraryLogicIndex": None})
 
 
 @dataclass(slots=True)

@@ -5,20 +5,22 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rooflight.core.errors import RooflightError
 from rooflight.gemm.library.documents import expect, optional
 from rooflight.gemm.library.logic_merge import frozen
 from rooflight.gemm.library.notes import Notes
 from rooflight.gemm.library.overrides import Choices
-from rooflight.gemm.policy import Policy, UnsupportedPolicyError, quoted
+from rooflight.gemm.library.spelling import Spelling, legacy_keys
+from rooflight.gemm.policy import Policy, RetiredPolicyError, UnsupportedPolicyError, quoted
 from rooflight.gemm.selectors import (
     CANONICAL,
-    LEGACY,
+    FORCE,
     POLICY_KEYS,
     RENAMED,
     SELECTORS,
+    STRATEGY,
     Keys,
     normalize,
     overlay,
@@ -53,6 +55,14 @@ class Sweep:
 
     values: Choices
     groups: list[list[Keys]]
+
+
+class Candidates(NamedTuple):
+    """Counts before TensileLite rejects any."""
+
+    policies: Counter[Policy]
+    unsupported: int
+    retired: int
 
 
 def entries(size_group: Keys, section: str, place: str) -> list[Keys]:
@@ -132,8 +142,7 @@ def _width(linked: Keys) -> int:
     return math.prod(len(_alternatives(name, value)) for name, value in linked.items())
 
 
-def count_policies(sweep: Sweep) -> tuple[Counter[Policy], int]:
-    """Candidates by policy, before TensileLite rejects any, and how many have no kernel."""
+def count_policies(sweep: Sweep) -> Candidates:
     in_policy = _policy_groups(sweep)
     others = math.prod(
         len(values)
@@ -142,18 +151,19 @@ def count_policies(sweep: Sweep) -> tuple[Counter[Policy], int]:
     ) * math.prod(
         sum(map(_width, group)) for at, group in enumerate(sweep.groups) if at not in in_policy
     )
-    policies, unsupported = Counter[Policy](), 0
+    policies, unsupported, retired = Counter[Policy](), 0, 0
     for candidate in _policy_candidates(sweep):
         try:
             policies[policy_in(normalize(candidate))] += others * _width(candidate)
         except UnsupportedPolicyError:
             unsupported += others * _width(candidate)
-    return policies, unsupported
+        except RetiredPolicyError:
+            retired += others * _width(candidate)
+    return Candidates(policies, unsupported, retired)
 
 
-def uses_legacy_keys(sweep: Sweep) -> bool:
-    named = {*sweep.values, *(name for group in sweep.groups for one in group for name in one)}
-    return not named.isdisjoint((*LEGACY, *RENAMED))
+def names_in(sweep: Sweep) -> set[Any]:
+    return {*sweep.values, *(name for group in sweep.groups for keys in group for name in keys)}
 
 
 def set_plain(size_group: Keys, name: str, values: list[Any], place: str) -> None:
@@ -168,8 +178,10 @@ def _insertion_point(fork: list[Keys]) -> int:
     return next(late, len(fork))
 
 
-def rewrite_policy(size_group: Keys, overrides: Choices, place: str, notes: Notes) -> None:
-    """Apply `overrides` to every candidate, and write the result in canonical spelling."""
+def rewrite_policy(
+    size_group: Keys, overrides: Choices, spelling: Spelling, place: str, notes: Notes
+) -> None:
+    """Apply `overrides` to every candidate, and write the result in `spelling`."""
     sweep = read_sweep(size_group, place)
     combinations = list(_spread(overrides, overrides)) if overrides else [{}]
     outcomes: dict[object, Keys] = {}
@@ -177,7 +189,7 @@ def rewrite_policy(size_group: Keys, overrides: Choices, place: str, notes: Note
     for candidate in _policy_candidates(sweep, len(combinations)):
         for combination in combinations:
             try:
-                outcome = _applied(candidate, combination, notes)
+                outcome = _applied(candidate, combination, spelling, notes)
             except UnsupportedPolicyError as error:
                 refusal = error
                 notes.count(f"dropped ({error.cause})", "combination")
@@ -185,16 +197,23 @@ def rewrite_policy(size_group: Keys, overrides: Choices, place: str, notes: Note
                 outcomes.setdefault(frozen(outcome), outcome)
     if not outcomes:
         raise refusal or RooflightError("one of its Groups is empty", hint="Remove that group.")
-    plain, linked = _factored(list(outcomes.values()))
+    written = list(outcomes.values())
+    if spelling == "legacy":
+        forced = any(outcome.get(STRATEGY) == "DataParallel" for outcome in written)
+        with_force = forced or FORCE in names_in(sweep)
+        written = [legacy_keys(outcome, with_force=with_force) for outcome in written]
+    plain, linked = _factored(written)
     groups = [group for at, group in enumerate(sweep.groups) if at not in _policy_groups(sweep)]
     _write_policy(size_group, plain, groups + ([linked] if linked else []), place)
 
 
-def _applied(candidate: Keys, combination: Mapping[str, Any], notes: Notes) -> Keys:
+def _applied(
+    candidate: Keys, combination: Mapping[str, Any], spelling: Spelling, notes: Notes
+) -> Keys:
     """The candidate with the keys that it or the override states, and no filled-in zeros."""
     stated = overlay(combination, candidate)
     normal = resolve(combination, candidate) if combination else normalize(candidate)
-    notes.compare(stated, normal, "combination")
+    notes.compare(stated, normal, "combination", respelling=spelling == "current")
     names = [RENAMED.get(name, name) for name in stated if name not in SELECTORS]
     if any(name in stated for name in SELECTORS):
         names = [*CANONICAL, *names]
@@ -215,8 +234,16 @@ def _factored(outcomes: list[Keys]) -> tuple[Choices, list[Keys]]:
 
 
 def _write_policy(size_group: Keys, plain: Choices, groups: list[list[Keys]], place: str) -> None:
-    """Put the new entries where the first old one stood."""
+    """Change the entries in place, or else put the new ones where the first old one stood."""
     fork = entries(size_group, FORK, place)
+    common = entries(size_group, COMMON, place)
+    stated = [name for entry in common + fork for name in entry if name in POLICY_KEYS]
+    if Counter(stated) == Counter(list(plain)) and groups == read_sweep(size_group, place).groups:
+        for entry in common + fork:
+            entry.update({name: plain[name] for name in entry if name in plain})
+        # What is swept belongs in the fork.
+        if all(len(entry[name]) == 1 for entry in common for name in entry if name in plain):
+            return
     first = (at for at, entry in enumerate(fork) if not entry.keys().isdisjoint(POLICY_KEYS))
     at = next(first, _insertion_point(fork))
     new = [{name: values} for name, values in plain.items()]
@@ -225,7 +252,7 @@ def _write_policy(size_group: Keys, plain: Choices, groups: list[list[Keys]], pl
     at = holders[0] if holders else len(fork)
     new = [{GROUPS: groups}] if groups else []
     size_group[FORK] = fork[:at] + new + _without(fork[at:], [GROUPS])
-    if common := entries(size_group, COMMON, place):
+    if common:
         size_group[COMMON] = _without(common, [*POLICY_KEYS, GROUPS])
 
 

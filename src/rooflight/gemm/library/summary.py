@@ -2,37 +2,51 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from rooflight.core.documents import stamp
 from rooflight.core.errors import located
 from rooflight.core.files import StrPath
-from rooflight.core.schemas.gemm import Contents, Entry, ShowDocument
+from rooflight.core.schemas.gemm import Contents, Entry, ShowDocument, Written
 from rooflight.gemm.library import config, logic, naming, runtime, size_group
-from rooflight.gemm.library.documents import Document, optional, read_document
+from rooflight.gemm.library.documents import Kind, optional, read_document
 from rooflight.gemm.library.notes import Notes
 from rooflight.gemm.library.parameters import GLOBAL_DEFAULTS
-from rooflight.gemm.policy import Policy
+from rooflight.gemm.library.readers import is_classic, needs
+from rooflight.gemm.policy import Policy, RetiredPolicyError
 from rooflight.gemm.selectors import (
+    CANONICAL,
     LOOP_ARGS,
+    RENAMED,
+    STRATEGY,
     SUPPORT,
     Keys,
     handwritten_name,
-    normalize,
+    overlay,
     policy_in,
+    resolve,
 )
+
+RETIRED = "retired"
 
 
 def summarize_file(path: StrPath) -> ShowDocument:
     document = read_document(path)
-    summarize = {"logic": _logic, "config": _config, "runtime": _runtime, "solution": _solution}
     with located(path=path):
         return {
             **stamp(),
             "file": str(path),
             "kind": document.kind,
             "encoding": document.encoding,
-            **summarize[document.kind](document),
+            "generator": "Tensile" if is_classic(document.data) else "TensileLite",
+            "needs": needs(document.data),
+            **contents_of(document.kind, document.data),
         }
+
+
+def contents_of(kind: Kind, data: Any) -> Contents:
+    summarize = {"logic": _logic, "config": _config, "runtime": _runtime, "solution": _solution}
+    return summarize[kind](data)
 
 
 def policy_counts(policies: Iterable[Policy] | Counter[Policy]) -> dict[str, int]:
@@ -52,9 +66,12 @@ def _tile(*sides: object) -> str | None:
     return None if None in sides else "x".join(map(str, sides))
 
 
-def _logic(document: Document) -> Contents:
-    file = logic.parse_logic(document.data)
-    solutions = logic.resolved(file, Notes())
+def _logic(data: Any) -> Contents:
+    file = logic.parse_logic(data)
+    solutions = []
+    for position, solution in enumerate(file.solutions):
+        with located(place=logic.label(position, solution)):
+            solutions.append(_unless_retired(solution, file.defaults or {}))
     rows = file.rows or []
     units = file.top.get("CUCount")
     summary: Contents = {
@@ -74,78 +91,114 @@ def _logic(document: Document) -> Contents:
     return summary
 
 
-def _solution(document: Document) -> Contents:
-    return _stored([normalize(document.data)])
+def _solution(data: Keys) -> Contents:
+    return _stored([_unless_retired(data, {})])
 
 
-def _stored(solutions: list[Keys]) -> Contents:
+def _unless_retired(solution: Keys, defaults: Keys) -> Keys:
+    """A retired solution stays as it is stored, so it has no canonical selector."""
+    try:
+        return resolve(solution, defaults)
+    except RetiredPolicyError:
+        stored = overlay(solution, defaults)
+        return {RENAMED.get(key, key): stored[key] for key in stored if key not in CANONICAL}
+
+
+def _counts(entries: list[Entry]) -> Contents:
+    policies = [Policy(entry["policy"]) for entry in entries if entry["policy"] != RETIRED]
     return {
-        "solutions": len(solutions),
-        "policies": policy_counts(map(policy_in, solutions)),
-        "xcc_mapping": _histogram(keys.get("PersistentXCCMapping", 0) for keys in solutions),
-        "args_versions": _histogram(keys[SUPPORT][LOOP_ARGS] for keys in solutions),
-        "handwritten": sum(handwritten_name(keys) is not None for keys in solutions),
-        "entries": [
-            {
-                "position": position,
-                "name": _text(handwritten_name(keys) or keys.get(naming.SOLUTION_NAME)),
-                "policy": str(policy_in(keys)),
-                "tile": _tile(
-                    keys.get("MacroTile0"),
-                    keys.get("MacroTile1"),
-                    keys.get("DepthU", GLOBAL_DEFAULTS["DepthU"]),
-                ),
-            }
-            for position, keys in enumerate(solutions)
-        ],
+        "solutions": len(entries),
+        "policies": policy_counts(policies),
+        "retired": len(entries) - len(policies),
+        "entries": entries,
     }
 
 
-def _runtime(document: Document) -> Contents:
-    solutions = runtime.normalize_runtime(document.data, Notes())["solutions"]
+def _stored(solutions: list[Keys]) -> Contents:
+    entries: list[Entry] = [
+        {
+            "position": position,
+            "name": _text(handwritten_name(keys) or keys.get(naming.SOLUTION_NAME)),
+            "policy": str(policy_in(keys)) if STRATEGY in keys else RETIRED,
+            "tile": _tile(
+                keys.get("MacroTile0"),
+                keys.get("MacroTile1"),
+                keys.get("DepthU", GLOBAL_DEFAULTS["DepthU"]),
+            ),
+        }
+        for position, keys in enumerate(solutions)
+    ]
+    return {
+        **_counts(entries),
+        "xcc_mapping": _histogram(keys.get("PersistentXCCMapping", 0) for keys in solutions),
+        "args_versions": _histogram(
+            keys[SUPPORT][LOOP_ARGS] if STRATEGY in keys else 0 for keys in solutions
+        ),
+        "handwritten": sum(handwritten_name(keys) is not None for keys in solutions),
+    }
+
+
+def _runtime(data: Keys) -> Contents:
     entries: list[Entry] = []
-    for position, solution in enumerate(solutions):
+    for position, (place, solution) in enumerate(runtime.solutions_of(data)):
         mapping = solution["sizeMapping"]
         sides = optional(mapping.get("macroTile"), list, f"solution {position}, macroTile")
+        try:
+            with located(place=place):
+                policy = str(runtime.runtime_policy(runtime.normalized(solution, Notes())))
+        except RetiredPolicyError:
+            policy = RETIRED
         entries.append(
             {
                 "position": position,
                 "name": _text(solution.get("name")),
-                "policy": str(runtime.runtime_policy(solution)),
+                "policy": policy,
                 "tile": _tile(*[*sides, None, None][:2], mapping.get("depthU")),
             }
         )
-    return {
-        "solutions": len(solutions),
-        "policies": policy_counts(map(runtime.runtime_policy, solutions)),
-        "entries": entries,
-    }
+    return _counts(entries)
 
 
-def _config(document: Document) -> Contents:
-    data = document.data
+def _config(data: Keys) -> Contents:
     total, unsupported, entries = Counter[Policy](), 0, list[Entry]()
     for place, group in config.size_groups(data):
         with located(place=place):
             sweep = size_group.read_sweep(group, place)
-            policies, skipped = size_group.count_policies(sweep)
-        total += policies
-        unsupported += skipped
+            counts = size_group.count_policies(sweep)
+        total += counts.policies
+        unsupported += counts.unsupported
         entries.append(
             {
                 "place": place,
                 "selectors": size_group.selectors_of(sweep),
-                "policies": policy_counts(policies),
+                "policies": policy_counts(counts.policies),
+                "retired": counts.retired,
             }
         )
     with located(place="GlobalParameters"):
         hybrid = config.hybrid_policies(optional(data.get("GlobalParameters"), dict, ""))
+    retired = sum(entry["retired"] for entry in entries)
     return {
         "problems": len(data["BenchmarkProblems"] or ()),
         "size_groups": len(entries),
-        "solutions": total.total(),
+        "solutions": total.total() + retired,
         "policies": policy_counts(total),
+        "retired": retired,
         "unsupported": unsupported,
         "hybrid_assignment_policy": hybrid,
         "entries": entries,
     }
+
+
+def written(kind: Kind, data: Any) -> Written:
+    """What an output holds. Reading it again also refuses one that could not be read."""
+    contents = contents_of(kind, data)
+    if kind == "config":
+        return {"size_groups": contents["size_groups"], "needs": needs(data)}
+    result: Written = {
+        "solutions": contents["solutions"],
+        "policies": contents["policies"],
+        "retired": contents["retired"],
+        "needs": needs(data),
+    }
+    return {**result, "size_rows": contents["size_rows"]} if kind == "logic" else result

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from rooflight.core.schemas.gemm import (
+    Contents,
+    Entry,
     FolderDocument,
     MergeDocument,
     RewriteDocument,
@@ -15,16 +17,29 @@ from rooflight.gemm.library.documents import KIND_NAMES
 from rooflight.report.tools.gemm_lines import bullets, wrapped
 
 _FIRST_ENTRIES = 12
+_RETIRED = "Retired: StreamK 1 and 2, which the current TensileLite refuses."
+_WAY_FORWARD = {
+    "config": " `gemm set --set StreamK=3` moves every size group to two-tile Stream-K.",
+    "logic": " Move them with `gemm set --set StreamK=3 --where StreamK=1,2`, then tune again.",
+}
 
 
-def _policies(counts: dict[str, int]) -> str:
+def _policies(holder: Contents | Entry | FolderDocument | Written) -> str:
+    counts = dict(holder["policies"])
+    if retired := holder.get("retired"):
+        counts["retired"] = retired
     return ", ".join(f"{count:,} {policy}" for policy, count in counts.items()) or "none"
+
+
+def _is_classic(summary: ShowDocument) -> bool:
+    return summary["generator"] == "Tensile"
 
 
 def summary_text(summary: ShowDocument, *, every: bool) -> str:
     rows: list[list[object]]
     facts: list[str | None] = [
-        KIND_NAMES[summary["kind"]],
+        KIND_NAMES[summary["kind"]]
+        + (" of classic Tensile (rocBLAS), not of TensileLite" if _is_classic(summary) else ""),
         "MessagePack" if summary["encoding"] == "msgpack" else "",
     ]
     if summary["kind"] == "logic":
@@ -36,21 +51,23 @@ def summary_text(summary: ShowDocument, *, every: bool) -> str:
         facts += [counted(summary["problems"], "problem")]
         facts += [counted(summary["size_groups"], "size group")]
         noun, rows, alignment = "candidate", [["Where", "Candidates"]], "< <"
-        rows += [[entry["place"], _policies(entry["policies"])] for entry in summary["entries"]]
+        rows += [[entry["place"], _policies(entry)] for entry in summary["entries"]]
     else:
         noun, alignment = "solution", "> < < >"
         rows = [["#", "Tile", "Policy", "Sizes" if "size_rows" in summary else ""]]
         rows += [
             [
-                one["position"],
-                shorten(one["tile"] or "-", 24),
-                one["policy"],
-                one.get("size_rows", ""),
+                entry["position"],
+                shorten(entry["tile"] or "-", 24),
+                entry["policy"],
+                entry.get("size_rows", ""),
             ]
-            for one in summary["entries"]
+            for entry in summary["entries"]
         ]
     lines = [shorten(summary["file"], 1000), *wrapped(", ".join(filter(None, facts)), "  "), ""]
-    lines += wrapped(f"{counted(summary['solutions'], noun)}: {_policies(summary['policies'])}")
+    lines += wrapped(f"{counted(summary['solutions'], noun)}: {_policies(summary)}")
+    if summary["retired"]:
+        lines += wrapped(_RETIRED + _WAY_FORWARD.get(summary["kind"], ""))
     if summary.get("unsupported"):
         lines.append(f"{summary['unsupported']:,} more have no kernel, and a sweep skips them")
     if summary.get("handwritten"):
@@ -68,7 +85,7 @@ def folder_text(summary: FolderDocument, *, every: bool) -> str:
     lines = [shorten(summary["folder"], 1000)]
     lines += wrapped(
         f"{counted(len(files), 'file')}, {counted(summary['size_rows'], 'size')}, "
-        f"{counted(summary['solutions'], 'solution')}: {_policies(summary['policies'])}",
+        f"{counted(summary['solutions'], 'solution')}: {_policies(summary)}",
         "  ",
     )
     rows: list[list[object]] = [["Kind", "Target", "Solutions", "Sizes", "File"]]
@@ -85,6 +102,8 @@ def folder_text(summary: FolderDocument, *, every: bool) -> str:
     lines += ["", *table(rows, "< < > > <")]
     if left_out := len(files) - len(rows) + 1:
         lines.append(f"... and {left_out:,} more; --all lists them")
+    if classic := sum(map(_is_classic, files)):
+        lines.append(f"{classic:,} of them from classic Tensile (rocBLAS), not TensileLite")
     if skipped:
         lines += ["", f"{counted(len(skipped), 'file')} could not be read:"]
         listed = skipped[: None if every else _FIRST_ENTRIES]
@@ -96,7 +115,7 @@ def _contents(result: Written) -> str:
     if "size_groups" in result:
         return counted(result["size_groups"], "size group")
     sizes = f"{counted(result['size_rows'], 'size')}, " if "size_rows" in result else ""
-    return f"{sizes}{counted(result['solutions'], 'solution')} ({_policies(result['policies'])})"
+    return f"{sizes}{counted(result['solutions'], 'solution')} ({_policies(result)})"
 
 
 def rewrite_text(result: RewriteDocument) -> str:
@@ -117,7 +136,7 @@ def merge_text(result: MergeDocument) -> str:
                 f"solutions: {file['solutions_added']:,} added, "
                 f"{file['solutions_removed']:,} removed",
             ]
-        dropped = [f"dropped {one}" for one in file["dropped"]]
+        dropped = [f"dropped {solution}" for solution in file["dropped"]]
         lines += wrapped(f"Wrote {file['output']}: {_contents(file)}")
         lines += bullets(changes + file["notes"] + dropped)
     for names, heading in (
