@@ -103,7 +103,24 @@ class Function:
             tensor = self.insert(tensor, depth)
         return tensor
 
+    def concat(self, shape, depth):
+        axis = self.random.randrange(len(shape))
+        cuts = sorted(self.random.sample(range(1, shape[axis]), self.random.randrange(shape[axis])))
+        sizes = np.diff([0, *cuts, shape[axis]]).tolist()
+        inputs = [
+            self.tensor((*shape[:axis], size, *shape[axis + 1 :]), depth - 1) for size in sizes
+        ]
+        types = ", ".join(self.type(piece.values.shape) for piece in inputs)
+        name = self.op(
+            f"tensor.concat dim({axis}) {', '.join(piece.name for piece in inputs)} : "
+            f"({types}) -> {self.type(shape)}"
+        )
+        folds = np.concatenate([piece.folds for piece in inputs], axis) & self.aggressive
+        return Tensor(name, np.concatenate([piece.values for piece in inputs], axis), folds)
+
     def view(self, shape, depth):
+        if self.random.random() < 0.4:
+            return self.concat(shape, depth)
         if len(shape) > 1 and self.random.random() < 0.5:
             flat = self.tensor((prod(shape),), depth - 1)
             text = (

@@ -5,8 +5,12 @@ from pathlib import Path
 
 from support.needs import missing, program
 
+# LLVM 19 bufferizes a concat only once its own pattern has turned it into inserts.
+_SPLIT_CONCAT = Path(__file__).with_name("split_concat.mlir")
 BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries"
 _TO_LLVM = (
+    f"--transform-preload-library=transform-library-paths={_SPLIT_CONCAT}",
+    "--transform-interpreter",
     BUFFERIZE,
     "--convert-linalg-to-loops",
     "--expand-strided-metadata",

@@ -79,3 +79,12 @@ def test_without_the_extra_mlir_works_and_onnx_says_what_to_install(model):
         assert output.read_text() == GEMMA_FOLDED
     else:
         assert (done.returncode, "pip install '.[onnx]'" in done.stderr) == (2, True)
+
+
+def test_the_summary_leads_with_the_read_backs(cli, model):
+    found = cli("fold", model, "--json", "-").json
+    lead = cli("fold", model).out.splitlines()[1]
+    assert lead.startswith("Read-backs")
+    assert f": {found['readbacks_before']} before, {found['readbacks_after']} after." in lead
+    if found["format"] == "mlir":
+        assert (found["readbacks_before"], found["readbacks_after"]) == (3, 0)

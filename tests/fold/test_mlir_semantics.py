@@ -111,3 +111,61 @@ func.func @f(%n: index, %out: tensor<4xi64>, %flag: i1) -> (i64, tensor<4xi64>) 
     assert result.sites[-1].to_constant == 3
     assert {site.function for site in result.sites} == {"f"}
     assert mlir_opt(result.text).count("tensor.extract ") == 4
+
+
+@pytest.mark.parametrize("generic", [False, True])
+@pytest.mark.parametrize(
+    ("types", "total", "folds"),
+    [
+        ("2 1 2", "5", "yyyyy"),
+        ("2 1 2", "?", "yyyyy"),
+        ("2 ? 2", "5", "yyyyy"),
+        ("2 ? 2", "?", "yynnn"),
+        ("? ? 2", "5", "nnnyy"),
+        ("2 1 ?", "?", "yyyyy"),
+    ],
+)
+def test_a_concat_is_read_where_its_types_place_the_element(
+    fold_text, generic, types, total, folds
+):
+    pieces = ([10, 11], [12], [13, 14])
+    lines = ["func.func private @printI64(i64)", "func.func private @printNewline()"]
+    lines.append("func.func @main() {")
+    for at, (numbers, size) in enumerate(zip(pieces, types.split(), strict=True)):
+        static = f"tensor<{len(numbers)}xi64>"
+        lines.append(f"%k{at} = arith.constant dense<{numbers}> : {static}")
+        lines.append(f"%p{at} = tensor.cast %k{at} : {static} to tensor<{size}xi64>")
+    inputs = ", ".join(f"tensor<{size}xi64>" for size in types.split())
+    lines.append(f"%all = tensor.concat dim(0) %p0, %p1, %p2 : ({inputs}) -> tensor<{total}xi64>")
+    for at in range(5):
+        lines.append(f"%i{at} = arith.constant {at} : index")
+        lines.append(f"%x{at} = tensor.extract %all[%i{at}] : tensor<{total}xi64>")
+        lines += [f"call @printI64(%x{at}) : (i64) -> ()", "call @printNewline() : () -> ()"]
+    text = "\n".join([*lines, "return", "}"])
+    text = mlir_opt(text, "--mlir-print-op-generic") if generic else text
+
+    result = fold_text(text, aggressive=True)
+
+    assert [site.reason for site in result.sites] == [
+        None if mark == "y" else "dynamic-shape" for mark in folds
+    ]
+    assert ("tensor.concat" in result.text) == ("n" in folds)
+    assert execute(result.text) == [10, 11, 12, 13, 14]
+    assert sum(site.folds_if_aggressive for site in fold_text(text).sites) == result.folded
+
+
+@pytest.mark.parametrize(
+    ("axis", "at", "reason"),
+    [(0, 2, "out-of-range"), (0, -1, "out-of-range"), (1, 0, "unreadable")],
+)
+def test_a_read_outside_a_concat_stays(fold_text, axis, at, reason):
+    text = f"""\
+func.func @f() -> i64 {{
+  %i = arith.constant {at} : index
+  %k = arith.constant dense<7> : tensor<1xi64>
+  %all = tensor.concat dim({axis}) %k, %k : (tensor<1xi64>, tensor<1xi64>) -> tensor<2xi64>
+  %x = tensor.extract %all[%i] : tensor<2xi64>
+  return %x : i64
+}}
+"""
+    assert [site.reason for site in fold_text(text, aggressive=True).sites] == [reason]

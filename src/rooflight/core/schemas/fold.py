@@ -37,6 +37,8 @@ class ErasedRecord(TypedDict):
 
 class MlirDocument(_FoldDocument):
     format: Literal["mlir"]
+    readbacks_before: int
+    readbacks_after: int
     stage: str | None
     wrong_stage: bool
     sites: list[MlirSiteRecord]

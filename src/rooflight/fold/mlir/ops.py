@@ -16,6 +16,8 @@ from rooflight.fold.mlir.literals import (
 )
 
 _ATTRIBUTE_TOKEN = re.compile(r'[{}]|(?<![\w$.])"?value"?\s*=\s*')
+# `dim(0)`, or the generic form's `<{dim = 0 : i64}>`.
+_AXIS = re.compile(r'(?:^\s*dim\s*\(|[{,]\s*"?dim"?\s*=)\s*(\d{1,9})(?!\w)')
 _LITERAL = re.compile(r"\s*(?:dense\s*<([^<>]*)>|(#[\w$.]+)|(-?\s*\w+))")
 
 
@@ -60,6 +62,11 @@ class OpReader:
         assert op.syntax is not None
         head = op.syntax["head"]
         return self._bounds(head[head.find(")" if op.syntax["quote"] else "[") :])
+
+    def axis(self, concat: Value) -> int | None:
+        assert concat.syntax is not None
+        found = _AXIS.search(concat.syntax["head"])
+        return None if found is None else int(found[1])
 
     def spelling(self, op: Value, position: int) -> str:
         """An operand as written, with its `#n`."""

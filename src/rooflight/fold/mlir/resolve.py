@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from rooflight.fold.mlir import syntax
+from rooflight.fold.mlir.concat import Pieces, pieces_of
 from rooflight.fold.mlir.ir import Program, Value
 from rooflight.fold.mlir.literals import MAX_WIDTH, Dims, TensorType, integer_width
 from rooflight.fold.mlir.ops import OpReader
@@ -33,6 +34,7 @@ class Resolver:
         self.aggressive = aggressive
         self.ops = OpReader(program.code)
         self._boxes: dict[Value, Box] = {}
+        self._pieces: dict[Value, Pieces | None] = {}
         self._answers: dict[tuple[Value, Index], int | Forward] = {}
 
     def resolve(self, read: Value) -> tuple[Answer, str | None]:
@@ -94,6 +96,8 @@ class Resolver:
                 if steps > _LONG_WALK:
                     tensor = self._runs.skip(tensor, index)
                 step = self._through_insert(tensor, index)
+            elif self.aggressive and tensor.op == syntax.CONCAT:
+                step = self._through_concat(tensor, index)
             elif self.aggressive and tensor.op in _VIEWS:
                 step = self._through_view(tensor, index)
             else:
@@ -148,6 +152,15 @@ class Resolver:
             for one in bounds
         )
         return offsets, sizes, strides
+
+    def _through_concat(self, concat: Value, index: Index) -> _Step:
+        if concat not in self._pieces:
+            self._pieces[concat] = pieces_of(self.ops.axis(concat), self.ops.types(concat))
+        pieces = self._pieces[concat]
+        if pieces is None or pieces.inputs != len(concat.operands) or pieces.rank != len(index):
+            return "unreadable"
+        found = pieces.locate(index)
+        return found if isinstance(found, str) else (concat.operands[found[0]], found[1])
 
     def _through_view(self, view: Value, index: Index) -> _Step:
         types = self.ops.types(view)

@@ -76,6 +76,15 @@ class MlirFold:
     def kept(self) -> int:
         return len(self.sites) - self.folded
 
+    @property
+    def readbacks_before(self) -> int:
+        """The ops that read an element on the host: `tensor.extract` and `hip.readback_*`."""
+        return len(self.sites) + len(self.readbacks)
+
+    @property
+    def readbacks_after(self) -> int:
+        return self.readbacks_before - self.folded
+
     def diff(self) -> str:
         """The edit as a unified diff; empty if nothing folds."""
         return self._diff()
@@ -91,6 +100,8 @@ class MlirFold:
             "model": self.path,
             "folded": self.folded,
             "kept": self.kept,
+            "readbacks_before": self.readbacks_before,
+            "readbacks_after": self.readbacks_after,
             "stage": self.stage,
             "wrong_stage": self.wrong_stage,
             "sites": [_site_json(site) for site in self.sites],

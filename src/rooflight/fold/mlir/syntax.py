@@ -4,6 +4,7 @@ import re
 
 EXTRACT = "tensor.extract"
 INSERT_SLICE = "tensor.insert_slice"
+CONCAT = "tensor.concat"
 READBACK_SCALAR = "hip.readback_scalar"
 READBACK_DIM = "hip.readback_dim"
 READBACKS = frozenset({READBACK_SCALAR, READBACK_DIM})
@@ -24,7 +25,7 @@ PURE = (
     | _ops("arith", "index_cast index_castui extsi extui trunci bitcast")
     | _ops("arith", "fptosi fptoui sitofp uitofp")
 )
-PURE_WHEN_AGGRESSIVE = PURE | RESHAPES | _ops("tensor", "splat cast")
+PURE_WHEN_AGGRESSIVE = PURE | RESHAPES | _ops("tensor", "splat cast concat")
 
 
 def _nested(opening: str, closing: str, plain: str, depth: int) -> str:

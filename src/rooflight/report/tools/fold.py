@@ -42,6 +42,12 @@ def _site_table(
     return ["", *lines, *(more if hidden else [])]
 
 
+def _readbacks(what: str, result: MlirFold | OnnxFold) -> list[str]:
+    before, after = result.readbacks_before, result.readbacks_after
+    in_vain = " The fold removes none." if result.folded and before and after >= before else ""
+    return _sentence(f"{what}: {before:,} before, {after:,} after.{in_vain}")
+
+
 def _mlir_lines(result: MlirFold, limit: int | None) -> list[str]:
     stage = [f"Stage: {result.stage}"] if result.stage else []
     if result.folded:
@@ -62,7 +68,9 @@ def _mlir_lines(result: MlirFold, limit: int | None) -> list[str]:
     shown = sorted(sorted(sites, key=lambda site: site.folded)[:limit], key=lambda site: site.line)
     rows = [_mlir_row(site) for site in shown]
     header = ("line", "function", "value", "outcome")
+    lead = _readbacks("Read-backs (tensor.extract and hip.readback ops)", result)
     return [
+        *([] if result.wrong_stage else lead),
         *stage,
         *_sentence(verdict),
         *_site_table(header, rows, (9, 14, 8), len(sites) - len(rows)),
@@ -77,7 +85,10 @@ def _mlir_row(site: MlirSite) -> list[str]:
 def _onnx_lines(result: OnnxFold, limit: int | None) -> list[str]:
     kinds = Counter(site.kind for site in result.sites)
     rules = Counter(rewrite.rule for rewrite in result.rewrites)
-    lines = _sentence(
+    lines = _readbacks(f"Read-backs on {result.provider}, estimated", result)
+    if unknown := sum(site.readbacks is None for site in result.sites):
+        lines.append(f"That leaves out {counted(unknown, 'site')} of unknown cost (?).")
+    lines += _sentence(
         f"The host needs a shape value at {counted(len(result.sites), 'site')}: "
         + ", ".join(f"{kinds[kind]:,} {kind}" for kind in ("constant", "dimension", "data"))
         + "."
@@ -105,16 +116,8 @@ def _onnx_totals(result: OnnxFold) -> list[str]:
     rows = [
         ("nodes, apart from Constant", result.nodes_before, result.nodes_after),
         ("sites with a computed value", computed, result.kept),
-        (
-            f"read-backs on {result.provider}, estimated",
-            result.readbacks_before,
-            result.readbacks_after,
-        ),
     ]
-    lines = table([("", "before", "after"), *rows], "<32 >8 >6")
-    if unknown := sum(site.readbacks is None for site in result.sites):
-        lines.append(f"The read-backs leave out {counted(unknown, 'site')} of unknown cost (?).")
-    return lines
+    return table([("", "before", "after"), *rows], "<32 >8 >6")
 
 
 def _onnx_table(sites: Sequence[OnnxSite], limit: int | None) -> list[str]:
