@@ -9,8 +9,9 @@ from support.ggml_files import Recording, save, transformer
 
 from rooflight._api.graph import execution_graph
 from rooflight._api.report import analyze
+from rooflight.core import compression
 from rooflight.core.errors import RooflightError
-from rooflight.readers import read_trace, source
+from rooflight.readers import read_trace
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_variations_read_the_same_in_any_chunks(form, chunk, document, tmp_path, monkeypatch):
     expected = launches(save(with_spans(document), tmp_path))
-    monkeypatch.setattr(source, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(compression, "CHUNK_BYTES", chunk)
     (tmp_path / "other").write_bytes(FORMS[form](document))
     assert launches(tmp_path / "other") == expected
 
@@ -107,7 +108,7 @@ def test_a_wrong_file_gets_one_message(damage, message, document, tmp_path, cli)
 
 
 def test_an_error_late_in_a_large_file_names_its_row(document, tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(compression, "CHUNK_BYTES", 3000)
     document["rows"][69]["dtype"] = 5
     with pytest.raises(RooflightError, match="row 70, `dtype`"):
         read_trace(save(document, tmp_path))

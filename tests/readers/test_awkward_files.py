@@ -9,7 +9,8 @@ import pytest
 from support.traces import ORIGIN, TraceBuilder
 
 import rooflight
-from rooflight.readers import read_trace, source
+from rooflight.core import compression
+from rooflight.readers import read_trace
 from rooflight.readers.chrome import stream
 
 
@@ -60,7 +61,7 @@ VARIATIONS = {
 @pytest.mark.parametrize("variation", VARIATIONS)
 def test_an_ordinary_variation_changes_nothing(tmp_path, monkeypatch, variation, chunk_bytes):
     clean = result(sample().save(tmp_path))
-    monkeypatch.setattr(source, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(compression, "CHUNK_BYTES", chunk_bytes)
     assert result(written(tmp_path, VARIATIONS[variation](text_of(sample())), "any.name")) == clean
 
 
@@ -75,7 +76,7 @@ def test_any_chunking_gives_what_the_standard_parser_gives(tmp_path, monkeypatch
             kernel["args"]["nested"] = [{"name": "a"}, {"name": "b", "ph": [{"id": 1}, {"id": 2}]}]
     document = dict(rng.sample(list(t.document().items()), 3)) | {"more": [{"id": 0}, {"id": 1}]}
     text = json.dumps(document, indent=rng.choice([None, 1]), ensure_ascii=rng.random() < 0.5)
-    monkeypatch.setattr(source, "CHUNK_BYTES", rng.randrange(16, 3000))
+    monkeypatch.setattr(compression, "CHUNK_BYTES", rng.randrange(16, 3000))
     trace = read_trace(written(tmp_path, text))
     kernels = [e for e in json.loads(text)["traceEvents"] if e["cat"] == "kernel"]
     assert trace.launches.select("name", "dur_ns").rows() == [
@@ -194,7 +195,7 @@ def test_an_instant_is_no_event_without_a_valid_time(tmp_path, monkeypatch, cate
     t.events.sort(key=lambda event: event["cat"] != "cpu_op")
     instant = {"ph": "i", "name": "[memory]", "pid": 100, "tid": 1, "ts": ORIGIN}
     t.events[8:8] = [instant | ({"cat": category} if category else {})] * 20
-    monkeypatch.setattr(source, "CHUNK_BYTES", 700)
+    monkeypatch.setattr(compression, "CHUNK_BYTES", 700)
     assert result(t.save(tmp_path, "memory.json")) == result(sample().save(tmp_path))
     del t.events[0]["dur"]
     assert result(t.save(tmp_path))[1] == ["left out 1 event without a valid time"]

@@ -8,7 +8,8 @@ import pytest
 from support.traces import TraceBuilder
 
 import rooflight
-from rooflight.readers import read_trace, source
+from rooflight.core import compression
+from rooflight.readers import read_trace
 
 
 def rank(number, *, own_pid=False, own_ids=False, own_device=False, later_us=7):
@@ -75,7 +76,7 @@ def test_ranks_on_different_clocks_are_aligned(tmp_path):
 @pytest.mark.parametrize("chunk_bytes", [257, 1 << 20])
 @pytest.mark.parametrize("encode", [bytes, gzip.compress])
 def test_whole_files_joined_with_cat(tmp_path, monkeypatch, encode, chunk_bytes):
-    monkeypatch.setattr(source, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(compression, "CHUNK_BYTES", chunk_bytes)
     files = [json.dumps(rank(number).document() | {"traceName": "a"}) for number in range(3)]
     (tmp_path / "all").write_bytes(b"".join(encode(text.encode()) for text in files))
     assert check(tmp_path / "all", 3) == []

@@ -1,6 +1,8 @@
 """Formats that are known but not read."""
 
 import gzip
+import json
+import pickle
 
 import pytest
 from support.system_profilers import training
@@ -9,6 +11,25 @@ from support.traces import H100
 from rooflight.readers import read_trace
 
 JUNK = bytes(range(256))
+EXECUTION_TRACE = {"schema": "1.1.1-chakra.0.0.4", "pid": 7, "nodes": [{"id": 2, "ctrl_deps": 1}]}
+ONNX_RUNTIME = (
+    b'[\n{"cat" : "Session","pid" :7,"tid" :7,"dur" :698,"ts" :11,"ph" : "X",'
+    b'"name" :"model_loading_uri","args" : {}}]'
+)
+NSIGHT_COMPUTE = (
+    b'==PROF== Connected\n"ID","Process ID","Process Name","Kernel Name"\n"0","7","a","k"'
+)
+
+
+def counter_recording():
+    """With CUPTI's range profiler on, kernels are ranges with counters."""
+    document = training(H100).document()
+    document["traceEvents"] = [
+        event | {"cat": "cuda_profiler_range"} if event["cat"] == "kernel" else event
+        for event in document["traceEvents"]
+        if event["cat"] != "gpu_memcpy"
+    ]
+    return json.dumps(document).encode()
 
 
 @pytest.mark.parametrize(
@@ -24,6 +45,14 @@ JUNK = bytes(range(256))
         ("host.xplane.pb", JUNK, "export_chrome_trace"),
         ("download", b"\n\x90\x03\x12\x09/host:CPU" + JUNK, "XPlane"),
         ("1234_results.otf2", JUNK, "in place of otf2"),
+        ("et.json", json.dumps(EXECUTION_TRACE).encode(), "this is a PyTorch execution trace"),
+        ("ort.json", ONNX_RUNTIME, "this is an ONNX Runtime profile"),
+        ("ncu.csv", NSIGHT_COMPUTE, "hardware counters from Nsight Compute"),
+        ("counters.json", counter_recording(), "this is a recording of hardware counters"),
+        ("snapshot.pickle", pickle.dumps({"segments": []}), "PyTorch memory snapshot"),
+        ("events.out", bytes(12) + b"\t12345678\x1a\rbrain.Event:2", "TensorBoard event log"),
+        ("run.7z", b"7z\xbc\xaf\x27\x1c" + JUNK, "Unpack it first"),
+        ("run.gz.gz", gzip.compress(gzip.compress(JUNK)), "compressed twice"),
     ],
 )
 def test_each_gets_the_way_to_a_format_that_is_read(tmp_path, cli, name, content, advice):

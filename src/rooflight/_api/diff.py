@@ -11,12 +11,14 @@ import polars as pl
 from rooflight._api.report import Report, analyze
 from rooflight.analysis.diff.comparison import compare
 from rooflight.analysis.diff.side import Side, side_of
+from rooflight.core.copies import keeping_copies
 from rooflight.core.documents import parse_json
 from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, write_file
 from rooflight.core.paths import anchored
 from rooflight.core.schemas.diff import DiffDocument
 from rooflight.readers import detect_format
+from rooflight.readers.job_files import only_file
 from rooflight.readers.source import Source
 from rooflight.report.diff.document import build_diff
 from rooflight.report.diff.tables import changes_table
@@ -59,6 +61,7 @@ class Diff:
         write_file(path, diff_page(self._document), inputs=self._inputs)
 
 
+@keeping_copies()
 def diff(
     before: StrPath | Report,
     after: StrPath | Report,
@@ -86,7 +89,7 @@ def _half(progress: Callable[[float], None] | None, index: int) -> Callable[[flo
 
 
 def _side(given: StrPath | Report, steps: _Steps, progress: Callable[[float], None] | None) -> Side:
-    source = None if isinstance(given, Report) else Source(given)
+    source = None if isinstance(given, Report) else Source(only_file(os.fspath(given)))
     if source and source.is_folder and not detect_format(source):
         raise RooflightError(
             "this folder does not hold exactly one run",
@@ -104,7 +107,7 @@ def _side(given: StrPath | Report, steps: _Steps, progress: Callable[[float], No
             )
         if isinstance(given, Report):
             return side_of(given._document)
-        return side_of(_decoded(Source(given)))
+        return side_of(_decoded(source or Source(given)))
     except RooflightError as error:
         error.path = error.path or (source.path if source else None)
         raise

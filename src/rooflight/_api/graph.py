@@ -9,6 +9,7 @@ import numpy as np
 
 from rooflight.analysis.analysis import analyse
 from rooflight.analysis.graph.model import Graph
+from rooflight.core.copies import keeping_copies
 from rooflight.core.device import Device
 from rooflight.core.documents import stamp
 from rooflight.core.errors import RooflightError
@@ -82,6 +83,7 @@ class ExecutionGraph:
         return to_dot(folded_view(self._facts, self._shown[0], fold=fold))
 
 
+@keeping_copies()
 def execution_graph(
     trace: StrPath,
     *,

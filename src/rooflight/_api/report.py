@@ -10,6 +10,7 @@ from rooflight._api.results import BaseReport
 from rooflight._api.serving import with_serving_inputs
 from rooflight.analysis.analysis import Analysis, analyse
 from rooflight.analysis.fixes.what_if import WhatIf, named_changes
+from rooflight.core.copies import keeping_copies
 from rooflight.core.device import Device
 from rooflight.core.errors import RooflightError
 from rooflight.core.files import StrPath, write_file
@@ -119,6 +120,7 @@ def _several(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+@keeping_copies()
 def analyze(
     trace: StrPath,
     *,

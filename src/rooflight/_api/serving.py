@@ -1,5 +1,6 @@
 """The inputs that a serving trace needs beside itself: its graphs' capture and the model config."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from rooflight.core.notices import Notice
 from rooflight.core.text import counted
 from rooflight.core.trace import Trace
 from rooflight.readers import read_trace
-from rooflight.readers.job_files import traces_under
+from rooflight.readers.job_files import holds_files, traces_under
 from rooflight.readers.model_config import read_model_config
 
 MAX_CAPTURE_FILES = 4096
@@ -21,7 +22,7 @@ _HINT = (
 )
 
 
-def _traces_in(folder: Path) -> list[str]:
+def _traces_in(folder: str) -> list[str]:
     files = traces_under(folder)
     if len(files) > MAX_CAPTURE_FILES:
         raise RooflightError(
@@ -34,9 +35,9 @@ def _traces_in(folder: Path) -> list[str]:
 
 def _read_capture(path: StrPath) -> tuple[list[CapturedGraph], int, list[Notice]]:
     """Its graphs, the number of files that held any, and warnings."""
-    in_folder = Path(path).is_dir()
+    in_folder = holds_files(os.fspath(path))
     graphs, files, skipped = [], 0, []
-    for file in _traces_in(Path(path)) if in_folder else [path]:
+    for file in _traces_in(os.fspath(path)) if in_folder else [path]:
         try:
             found = find_graphs(read_trace(file))
         except RooflightError as error:

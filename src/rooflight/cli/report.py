@@ -1,6 +1,5 @@
 """`rooflight report`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -53,7 +52,8 @@ def report(
         list[str],
         typer.Argument(
             metavar="TRACE...",
-            help="A profiler trace; or a folder, glob or list of them, one a rank.",
+            help="A profiler trace, or - for standard input; or a folder, archive, glob or list "
+            "of them, one a rank.",
         ),
     ],
     device: DeviceOption = None,
@@ -146,9 +146,10 @@ def report(
         raise RooflightError(
             f"there is no table by {quoted(by)}", hint=f"Give one of: {', '.join(_TABLES)}."
         )
-    if len(traces) > 1 or cluster or not Path(traces[0]).is_file():
-        from rooflight.cli.job import rank_paths, report_job
+    from rooflight.cli.job import rank_paths, report_job
+    from rooflight.core.copies import keeping_copies
 
+    with keeping_copies():
         if paths := rank_paths(traces, always=bool(cluster)):
             if any(what_if.values()):
                 raise RooflightError(
@@ -161,11 +162,11 @@ def report(
                 )
             report_job(paths, options, outputs, cluster=cluster, workers=workers)
             return
-    from rooflight._api.report import Report, analyze
+        from rooflight._api.report import Report, analyze
 
-    outputs.check(Report._TABLES)
-    with showing_progress("reading") as progress:
-        found = analyze(traces[0], progress=progress, tokens=tokens, samples=samples, **options)
+        outputs.check(Report._TABLES)
+        with showing_progress("reading") as progress:
+            found = analyze(traces[0], progress=progress, tokens=tokens, samples=samples, **options)
     deliver_report(found, outputs, what_if if any(what_if.values()) else None, by)
 
 

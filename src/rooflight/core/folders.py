@@ -1,13 +1,14 @@
-"""What folders and globs hold, on this machine or behind an fsspec URL."""
+"""What folders and globs hold, on this machine, behind an fsspec URL or in an archive."""
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rooflight.core.errors import RooflightError
+from rooflight.core.copies import file_system, is_pipe, resolve
 from rooflight.core.files import StrPath, unreadable
 from rooflight.core.paths import file_name, is_url
 
@@ -43,37 +44,30 @@ class Visit(NamedTuple):
     error: OSError | None = None
 
 
-def file_system(url: str) -> tuple[Any, str]:
-    """fsspec's file system for a URL, and the path in it."""
-    import fsspec
-
-    try:
-        system, path = fsspec.core.url_to_fs(url)
-    except (ImportError, ValueError, OSError) as error:
-        raise RooflightError(
-            f"cannot open it: {error}",
-            path=url,
-            hint="Check the address, and that fsspec's package for its protocol is installed.",
-        ) from error
-    return system, path
-
-
 def is_folder(path: str) -> bool:
-    if not is_url(path):
-        return os.path.isdir(path)  # noqa: PTH112 (Path raises on a name that is too long)
-    system, inner = file_system(path)
+    """An archive is none, but the folders in it are."""
+    where = resolve(path)
+    if not is_url(where):
+        return os.path.isdir(where)  # noqa: PTH112 (Path raises on a name that is too long)
+    system, inner = file_system(where)
     return bool(system.isdir(inner))
 
 
 def entries(folder: StrPath) -> list[Entry]:
-    """Everything in a folder, by name."""
+    """Everything in a folder or in an unpacked archive, by name."""
     path = os.fspath(folder)
+    where = resolve(inside := f"{path.rstrip('/')}/")
     try:
-        if is_url(path):
+        if where == inside and is_url(path):
             return _remote_entries(path)
-        return [entry._replace(path=str(Path(entry.path))) for entry in _local_entries(path)]
+        found = _local_entries(path if where == inside else where)
     except OSError as error:
         raise unreadable(path, error) from error
+    prefix = inside if is_url(path) else ""
+    return [
+        entry._replace(path=prefix + entry.name if prefix else str(Path(path, entry.name)))
+        for entry in found
+    ]
 
 
 def files_and_folders(folder: str) -> tuple[list[str], list[str]]:
@@ -90,7 +84,11 @@ def walk(root: Path) -> Iterator[Visit]:
 
 
 def matches(pattern: str) -> list[str]:
-    if is_url(pattern):
+    fixed = re.split(r"[^/\\]*[*?\[]", pattern, maxsplit=1)[0]
+    if fixed and (copy := resolve(fixed)) != fixed:
+        within = glob.glob(pattern[len(fixed) :], root_dir=copy, recursive=True)  # noqa: PTH207
+        found = [fixed + path for path in within]
+    elif is_url(pattern):
         system, path = file_system(pattern)
         try:
             found = [_address(pattern, system, match) for match in system.glob(path)]
@@ -98,7 +96,8 @@ def matches(pattern: str) -> list[str]:
             raise unreadable(pattern, error) from error
     else:
         found = glob.glob(pattern, recursive=True)  # noqa: PTH207 (Path takes no absolute pattern)
-    return [path for path in found if not file_name(path).startswith(_HIDDEN)]
+    # Opening a pipe that nobody writes to would wait for ever.
+    return [path for path in found if not (file_name(path).startswith(_HIDDEN) or is_pipe(path))]
 
 
 def _walk(folder: Entry, parent_name: str, above: tuple[Path, ...]) -> Iterator[Visit]:

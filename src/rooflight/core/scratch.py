@@ -14,7 +14,7 @@ from types import FrameType
 from rooflight.core.errors import RooflightError
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PROBE_BYTES = 1 << 16
 
 # Told of each scratch path before it is used, so that they can remove it if this process is killed.
@@ -78,29 +78,36 @@ def removed_afterwards(path: Path) -> Iterator[Path]:
             remove(path)
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A temporary folder. If it fills up, whatever fails inside the block is reported as that."""
+def new_folder() -> Path:
+    """A temporary folder that the caller removes."""
     try:
         folder = Path(tempfile.mkdtemp(prefix="rooflight-"))
     except OSError as error:
         raise _unusable(error.filename and Path(error.filename).parent, error) from error
-    with removed_afterwards(folder):
+    for watcher in watchers:
+        watcher(folder)
+    return folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. If it fills up, whatever fails inside the block is reported as that."""
+    with removed_afterwards(new_folder()) as folder:
         try:
             yield folder
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _NO_SPACE:
-                raise _unusable(folder.parent, error) from error
-            require_space(folder)
+            require_space(folder, error)
             raise
 
 
-def require_space(folder: Path) -> None:
+def require_space(folder: Path, met: Exception | None = None) -> None:
     """Libraries and child processes report a full disk in their own ways, so try the disk."""
+    if isinstance(met, OSError) and met.errno in NO_SPACE:
+        raise _unusable(folder.parent, met) from met
     try:
         (folder / "probe").write_bytes(bytes(_PROBE_BYTES))
     except OSError as error:
-        if error.errno in _NO_SPACE:
+        if error.errno in NO_SPACE:
             raise _unusable(folder.parent, error) from error
 
 

@@ -1,4 +1,4 @@
-"""Which traces the folders, globs and paths of a job or a capture stand for."""
+"""Which traces the folders, archives, globs and paths of a job or a capture stand for."""
 
 import os
 import re
@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rooflight.core.archives import named_like_archive
+from rooflight.core.compression import uncompressed_name
+from rooflight.core.copies import resolve, unpack
 from rooflight.core.errors import RooflightError
 from rooflight.core.folders import Kind, files_and_folders, is_folder, matches, walk
 from rooflight.core.paths import file_name, is_url, path_parts
@@ -31,15 +34,43 @@ class JobFiles:
 def _is_pattern(argument: str) -> bool:
     # In a web address, "?" starts the query.
     magic = r"\*" if argument.startswith(("http://", "https://")) else r"[*?\[]"
-    return bool(re.search(magic, argument)) and not os.path.lexists(argument)
+    return bool(re.search(magic, argument)) and not os.path.lexists(resolve(argument))
 
 
 def names_one_trace(argument: str) -> bool:
-    """Whether it is a file, there or not, or a folder with the CSV files of one run."""
+    """Whether it is a file, there or not, an archive of one trace, or the folder of one CSV run."""
     if _is_pattern(argument):
         return False
     source = Source(argument)
-    return not source.is_folder or detect_format(source) is not None
+    if source.is_folder:
+        return detect_format(source) is not None
+    return content_of(source) != Content.ARCHIVE or sum(_in_archive(argument).values()) < 2
+
+
+def only_file(path: str, wanted: Content = Content.TRACE) -> str:
+    """The file itself; or, of an archive, the one file in it that is wanted."""
+    if not Source(path).is_archive:
+        return path
+    found = _in_archive(path)
+    chosen = [
+        file
+        for file in sorted(found, key=_natural)
+        if (found[file] if wanted == Content.TRACE else content_of(Source(file)) == wanted)
+    ]
+    # A lone file is passed on whatever it is, so that its reader says what is wrong with it.
+    if len(chosen or found) == 1:
+        return next(iter(chosen or found))
+    if chosen:
+        raise RooflightError(
+            f"this archive holds {len(chosen):,} traces",
+            path=path,
+            hint=f"Name one, such as {chosen[0]}, or give them all to `report` or analyze_job().",
+        )
+    raise RooflightError(
+        "this archive holds no trace" if wanted == Content.TRACE else "no file in it fits here",
+        path=path,
+        hint=f"Name a file in it as {path}/FILE, or give the file that the profiler wrote.",
+    )
 
 
 def find_files(arguments: Sequence[str]) -> JobFiles:
@@ -62,14 +93,23 @@ def find_files(arguments: Sequence[str]) -> JobFiles:
     return JobFiles(traces, [path for path in paths if not found[path]], arguments)
 
 
-def traces_under(folder: Path) -> list[str]:
+def holds_files(path: str) -> bool:
+    source = Source(path)
+    return source.is_folder or source.is_archive
+
+
+def traces_under(folder: str) -> list[str]:
     """Every trace at any depth, with the damaged files that are named like one."""
-    entries = (visit.entry for visit in walk(folder))
+    if Source(folder).is_archive:
+        unpack(folder)
+    inside = f"{folder.rstrip('/')}/"
+    root = Path(resolve(inside))
+    entries = (visit.entry for visit in walk(root))
     files = [entry.path for entry in entries if entry.kind == Kind.FILE and not entry.hidden]
     _check_count(files)
     distinct: dict[str, str] = {}
     for path in files:
-        distinct.setdefault(_identity(path), str(Path(path)))
+        distinct.setdefault(_identity(path), inside + str(Path(path).relative_to(root)))
     return [path for path in distinct.values() if _holds_traces([path], named=False)]
 
 
@@ -85,7 +125,11 @@ def _sorted_out(paths: list[str], *, named: bool) -> dict[str, bool]:
     """Whether each file is a rank's trace, with folders replaced by what they hold."""
     _check_count(paths)
     folders = {path for path in paths if is_folder(path)}
-    found = _classify([path for path in paths if path not in folders], named=named)
+    files = [path for path in paths if path not in folders]
+    found = _classify(files, named=named)
+    # A glob that matches traces may also match the archive that they were unpacked from.
+    if named or not any(found.values()):
+        found = _with_archives(found, named=named)
     beside_traces = any(found.values())
     for folder in folders:
         is_capture = beside_traces and _CAPTURE.search(file_name(folder))
@@ -99,10 +143,39 @@ def _in_folder(folder: str, depth: int) -> dict[str, bool]:
         return {folder: True}
     files, folders = files_and_folders(folder)
     found = _classify(files, named=False)
+    if not any(found.values()):
+        found = _with_archives(found, named=False)
     if depth > 1 and not any(found.values()):
         for inner in [path for path in folders if not _CAPTURE.search(file_name(path))]:
             found |= _in_folder(inner, depth - 1)
             _check_count(found)
+    return found
+
+
+def _in_archive(archive: str) -> dict[str, bool]:
+    unpack(archive)
+    # Archives often keep the whole path to their files.
+    folder = f"{archive}/"
+    files, folders = files_and_folders(folder)
+    while len(folders) == 1 and not files:
+        files, folders = files_and_folders(folder := folders[0])
+    return _in_folder(folder, _MAX_DEPTH)
+
+
+def _with_archives(files: dict[str, bool], *, named: bool) -> dict[str, bool]:
+    """With archives replaced by what they hold. Checkpoints are zip files too, so names count."""
+    found: dict[str, bool] = {}
+    for path, is_trace in files.items():
+        if (named or named_like_archive(path)) and content_of(Source(path)) == Content.ARCHIVE:
+            try:
+                found |= _in_archive(path) or {path: False}
+            except RooflightError:
+                if len(files) == 1:
+                    raise
+                found[path] = True  # so that it is reported as a rank that cannot be read
+            _check_count(found)
+        else:
+            found[path] = is_trace
     return found
 
 
@@ -111,7 +184,7 @@ def _classify(files: list[str], *, named: bool) -> dict[str, bool]:
     _check_count(files)
     families = defaultdict(list)
     for path in files:
-        families[re.sub(r"\d+", "0", file_name(path).removesuffix(".gz"))].append(path)
+        families[re.sub(r"\d+", "0", uncompressed_name(file_name(path)))].append(path)
     found: dict[str, bool] = {}
     for family in families.values():
         found |= dict.fromkeys(family, _holds_traces(family, named=named))
@@ -129,7 +202,7 @@ def _holds_traces(family: list[str], *, named: bool) -> bool:
         if (content := content_of(Source(path))) == Content.TRACE:
             return True
         contents.add(content)
-    if named and not is_url(first) and not os.path.lexists(first):
+    if named and not is_url(where := resolve(first)) and not os.path.lexists(where):
         return True
     if Content.COMPANION in contents or not named_like_trace(first):
         return False

@@ -1,4 +1,4 @@
-"""A file to read, local or remote, plain or gzipped, in any usual encoding."""
+"""A file to read: local, remote, piped or in an archive, compressed or not, in any encoding."""
 
 import codecs
 import os
@@ -6,18 +6,11 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
-from pathlib import Path
-from typing import Any, BinaryIO, cast
 
-from isal import igzip_lib, isal_zlib
-
-from rooflight.core import folders
-from rooflight.core.errors import RooflightError
+from rooflight.core import archives, copies, folders
+from rooflight.core.compression import COPY_AGAIN, Content
+from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, marked_encoding, unreadable
-from rooflight.core.paths import is_url
-
-CHUNK_BYTES = 1 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
 
 # Called with the share of the file that has been read.
 Progress = Callable[[float], None]
@@ -27,11 +20,16 @@ class Source:
     def __init__(self, path: StrPath, progress: Progress | None = None) -> None:
         self.path = os.fspath(path)
         self._progress = progress
-        # Set once reading has met the end of a gzip stream that stops short.
+        # Set once reading has met the end of compressed data that stops short.
         self.cut_off = False
-        self.is_gzip = False
+        self.is_compressed = False
         # How far into the file the latest chunk reaches, and the share that progress shows as all.
         self.share, self.shown_until = 0.0, 1.0
+
+    @cached_property
+    def location(self) -> str:
+        """Where its bytes are: `path`, or the copy of what was piped or archived."""
+        return copies.resolve(self.path)
 
     @cached_property
     def is_folder(self) -> bool:
@@ -42,12 +40,12 @@ class Source:
         """The start of the content, to tell formats apart. Empty for a folder."""
         if self.is_folder:
             return b""
-        if Path(self.path).is_fifo():
-            raise RooflightError(
-                "a pipe cannot be read twice", path=self.path, hint="Save it to a file first."
-            )
         with closing(self._decoded()) as chunks:
             return next(chunks, (b"", 0))[0]
+
+    @property
+    def is_archive(self) -> bool:
+        return archives.is_archive(self.head)
 
     def chunks(self) -> Iterator[bytes]:
         """The content as UTF-8 without a byte-order mark, inflated a chunk ahead on a thread."""
@@ -72,23 +70,13 @@ class Source:
                 )
         return content
 
-    def _open(self) -> tuple[BinaryIO, int]:
-        if not is_url(self.path):
-            return Path(self.path).open("rb"), Path(self.path).stat().st_size
-        system, path = self._remote
-        return cast(BinaryIO, system.open(path, "rb")), system.size(path) or 0
-
-    @cached_property
-    def _remote(self) -> tuple[Any, str]:
-        """Kept, because an archive closes with its file system."""
-        return folders.file_system(self.path)
-
     def _decoded(self) -> Generator[tuple[bytes, float], None, None]:
         try:
-            file, size = self._open()
-            with file:
-                decoder = None
-                for index, chunk in enumerate(filter(None, self._inflated(file))):
+            with located(path=self.path), copies.open_file(self.location) as (file, size):
+                content = Content(file, copies.packed_size(self.path))
+                self.is_compressed = content.codec is not None
+                decoder, chunk = None, b""
+                for index, chunk in enumerate(content):
                     encoding = None if index else marked_encoding(chunk)
                     if encoding == "utf-8-sig":
                         chunk = chunk[len(codecs.BOM_UTF8) :]
@@ -96,33 +84,9 @@ class Source:
                         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
                     if text := decoder.decode(chunk).encode() if decoder else chunk:
                         yield text, file.tell() / size if size else 0.0
+                self.cut_off |= content.cut_off
+                if content.codec and content.cut_off and not chunk:
+                    cause = f"its {content.codec.name} data is cut off before any content"
+                    raise RooflightError(cause, hint=COPY_AGAIN)
         except OSError as error:
             raise unreadable(self.path, error) from error
-
-    def _inflated(self, file: BinaryIO) -> Iterator[bytes]:
-        """isal's own file reader drops its last read where a file is cut off or has a tail."""
-        data = file.read(CHUNK_BYTES)
-        self.is_gzip = data.startswith(_GZIP_MAGIC)
-        if not self.is_gzip:
-            while data:
-                yield data
-                data = file.read(CHUNK_BYTES)
-            return
-        while data.startswith(_GZIP_MAGIC):  # a gzip file may hold several members
-            inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-            while not inflater.eof:
-                starved = inflater.needs_input and not (data := data or file.read(CHUNK_BYTES))
-                try:
-                    chunk = inflater.decompress(data, CHUNK_BYTES)
-                except isal_zlib.error as error:  # type: ignore[misc]  # its stub omits the class
-                    raise RooflightError(
-                        f"its gzip data is damaged ({error})",
-                        path=self.path,
-                        hint="Copy the file again from where it was recorded.",
-                    ) from error
-                if starved and not chunk:
-                    self.cut_off = True
-                    return
-                data = b""
-                yield chunk
-            data = inflater.unused_data + file.read(len(_GZIP_MAGIC))

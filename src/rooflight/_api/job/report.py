@@ -17,6 +17,7 @@ from rooflight._api.results import BaseReport
 from rooflight.analysis.ranks.job import Job
 from rooflight.analysis.ranks.on_time import if_on_time
 from rooflight.analysis.ranks.summary import Failure, Summary, number_ranks
+from rooflight.core.copies import keeping_copies
 from rooflight.core.device import Device
 from rooflight.core.errors import RooflightError
 from rooflight.core.files import StrPath, write_file
@@ -72,6 +73,7 @@ class JobReport(BaseReport[JobDocument]):
         write_file(path, job_page(self._document, command), inputs=self._inputs)
 
 
+@keeping_copies()
 def analyze_job(
     traces: StrPath | Iterable[StrPath],
     *,

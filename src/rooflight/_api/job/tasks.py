@@ -14,6 +14,7 @@ from rooflight.analysis.fixes.pricing import Price, price
 from rooflight.analysis.ranks.collectives import find_collectives
 from rooflight.analysis.ranks.summary import Failure, Fix, Summary
 from rooflight.analysis.replay.edit import Edit
+from rooflight.core.copies import Copy, copies_so_far, keeping_copies
 from rooflight.core.errors import RooflightError, out_of_memory
 from rooflight.core.version import __version__
 from rooflight.costs.registry import user_models
@@ -37,15 +38,17 @@ class Setup:
     # The user's cost models, pickled by value: a worker cannot import a script or a notebook.
     models: bytes | None
     version: str
+    # What has been unpacked or piped in, so that no worker does it again.
+    copies: dict[str, Copy]
 
 
 def make_setup(options: dict[str, Any]) -> Setup:
     if not user_models:
-        return Setup(options, None, __version__)
+        return Setup(options, None, __version__, copies_so_far())
     import cloudpickle
 
     try:
-        return Setup(options, cloudpickle.dumps(user_models), __version__)
+        return Setup(options, cloudpickle.dumps(user_models), __version__, copies_so_far())
     except Exception as error:
         raise RooflightError(
             f"a cost model of yours cannot be sent to the workers: {error}",
@@ -68,7 +71,8 @@ def _with_report(path: str, setup: Setup, use: Callable[[Report], Result]) -> Re
         return Failure(path, reason, "Install the same version on every worker.")
     try:
         _adopt(setup.models)
-        return use(analyze(path, **setup.options))
+        with keeping_copies(setup.copies):
+            return use(analyze(path, **setup.options))
     except RooflightError as error:
         other_file = error.path if error.path != path else None
         reason = ": ".join(filter(None, [other_file, error.place, error.cause]))

@@ -36,6 +36,11 @@ def read(source: Source) -> Trace:
         warnings.append(
             Notice("untimed", f"left out {counted(columns.untimed, 'event')} without a valid time")
         )
+    if "cuda_profiler_range" in columns.categories and not events.launches.height:
+        raise RooflightError(
+            "this is a recording of hardware counters, which has no true times for its kernels",
+            hint="Record again without `profiler_metrics` in torch.profiler's experimental_config.",
+        )
     if not (events.launches.height or events.calls.height or events.ops.height):
         raise RooflightError(
             f"no GPU work and no ops among its {counted(columns.events, 'event')}"

@@ -57,10 +57,10 @@ def collect_with_positions(source: Source) -> Columns:
 def _worth_sharing(source: Source) -> bool:
     # The workers of a many-rank job already have a core each.
     in_worker = in_child_process() or threading.current_thread() is not threading.main_thread()
-    if in_worker or usable_cores() < 2 or is_url(source.path):
+    if in_worker or usable_cores() < 2 or is_url(source.location):
         return False
-    size = Path(source.path).stat().st_size
-    return size * (_USUAL_COMPRESSION if source.is_gzip else 1) >= MIN_SHARED_BYTES
+    size = Path(source.location).stat().st_size
+    return size * (_USUAL_COMPRESSION if source.is_compressed else 1) >= MIN_SHARED_BYTES
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _helper(source: Source) -> Iterator[Child | None]:
         helper = None
         if _worth_sharing(source):
             starting = child_process(
-                python_module(__name__, source.path),
+                python_module(__name__, source.location),
                 stderr=subprocess.DEVNULL,
                 environment={"OMP_NUM_THREADS": "1"},
             )

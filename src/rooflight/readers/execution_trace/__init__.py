@@ -1,5 +1,6 @@
 """PyTorch's execution trace (Chakra's host side), joined to the profiler trace of the same run."""
 
+import os
 from collections import Counter
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from rooflight.core.trace import Trace
 from rooflight.readers.chrome import kineto
 from rooflight.readers.execution_trace.nodes import Node, read_nodes
 from rooflight.readers.execution_trace.storages import build_topology
+from rooflight.readers.formats import Content
+from rooflight.readers.job_files import only_file
 from rooflight.readers.source import Source
 
 # Of the ids that both files have, this share must name the same op.
@@ -25,7 +28,7 @@ def with_execution_trace(trace: Trace, path: StrPath) -> Trace:
             path=trace.path,
             hint="Leave --execution-trace out, or record with ProfilerActivity.CPU.",
         )
-    nodes, warnings = read_nodes(Source(path))
+    nodes, warnings = read_nodes(Source(only_file(os.fspath(path), Content.COMPANION)))
     row_of = _rows(trace, nodes)
     topology, unmatched = build_topology(nodes, row_of)
     if not topology.nodes.height:

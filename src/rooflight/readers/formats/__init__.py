@@ -13,6 +13,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import TYPE_CHECKING
 
+from rooflight.core.compression import uncompressed_name
 from rooflight.core.errors import RooflightError
 from rooflight.core.paths import file_name
 from rooflight.readers.source import Source
@@ -30,6 +31,8 @@ class Content(Enum):
     COMPANION = auto()
     # A profiler wrote it, but it is damaged or in a format that is not read.
     UNREADABLE = auto()
+    # It may hold traces. Looking costs as much as unpacking it.
+    ARCHIVE = auto()
     # Whole, and plainly something else, such as a config or a saved report.
     OTHER = auto()
     UNKNOWN = auto()
@@ -59,19 +62,24 @@ def _known_formats() -> list[Format]:
 
 
 def detect_format(source: Source) -> Format | None:
+    if source.is_archive:  # the files in it would show through
+        return None
     return next((known for known in _known_formats() if known.detect(source)), None)
 
 
 def content_of(source: Source) -> Content:
     try:
+        if source.is_archive:
+            # A workbook is a zip file too, and may be an earlier export.
+            return Content.OTHER if source.path.lower().endswith(".xlsx") else Content.ARCHIVE
         known = detect_format(source)
         return known.content(source) if known else Content.UNKNOWN
     except RooflightError:
-        return Content.UNREADABLE if source.is_gzip else Content.UNKNOWN
+        return Content.UNREADABLE if source.is_compressed else Content.UNKNOWN
 
 
 def named_like_trace(path: str) -> bool:
-    name = file_name(path).lower().removesuffix(".gz")
+    name = uncompressed_name(file_name(path).lower())
     return any(name.endswith(known.endings) for known in _known_formats())
 
 
@@ -81,4 +89,4 @@ def holds_trace(path: str, *, besides_recordings: bool) -> bool:
     content = content_of(source)
     if besides_recordings and content == Content.TRACE:
         return not _RECORDED_HERE.search(source.head)
-    return content in (Content.TRACE, Content.COMPANION, Content.UNREADABLE)
+    return content not in (Content.OTHER, Content.UNKNOWN)

@@ -94,7 +94,7 @@ class Database:
 def open_database(source: Source) -> Iterator[Database]:
     try:
         with ExitStack() as cleanup:
-            path, options = Path(source.path), "mode=ro&immutable=1"
+            path, options = Path(source.location), "mode=ro&immutable=1"
             if not _readable_in_place(source):
                 folder = cleanup.enter_context(scratch_folder())
                 path, options = _private_copy(source, folder), "mode=rw"
@@ -119,10 +119,10 @@ def _parts(path: Path) -> list[Path]:
 
 
 def _readable_in_place(source: Source) -> bool:
-    if is_url(source.path):
+    if is_url(source.location):
         return False
-    with Path(source.path).open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC and len(_parts(Path(source.path))) == 1
+    with Path(source.location).open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC and len(_parts(Path(source.location))) == 1
 
 
 def _private_copy(source: Source, folder: Path) -> Path:
@@ -136,7 +136,7 @@ def _private_copy(source: Source, folder: Path) -> Path:
                     hint="Record a shorter run.",
                 )
     if source.cut_off:
-        raise RooflightError("this gzipped database is cut off", hint=_AGAIN)
-    for log in [] if is_url(source.path) else _parts(Path(source.path))[1:]:
+        raise RooflightError("this compressed database is cut off", hint=_AGAIN)
+    for log in [] if is_url(source.location) else _parts(Path(source.location))[1:]:
         shutil.copyfile(log, folder / f"copy-{log.name.rpartition('-')[2]}")
     return path
