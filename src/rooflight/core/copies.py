@@ -127,7 +127,8 @@ def is_pipe(path: str) -> bool:
 
 def _enclosing(path: str) -> tuple[Copy, str] | None:
     """The innermost archive on the way to a path, unpacked, and the rest of the way."""
-    if not is_url(path) and os.path.lexists(path):
+    # In a chain such as `zip://a::run.zip`, fsspec opens the archive.
+    if "::" in path if is_url(path) else os.path.lexists(path):
         return None
     found = None
     for slash in re.finditer(r"(?<=[^/\\:])[/\\]", path):

@@ -129,7 +129,7 @@ def _sorted_out(paths: list[str], *, named: bool) -> dict[str, bool]:
     found = _classify(files, named=named)
     # A glob that matches traces may also match the archive that they were unpacked from.
     if named or not any(found.values()):
-        found = _with_archives(found, named=named)
+        found = _with_archives(found, any_name=named and not any(found.values()))
     beside_traces = any(found.values())
     for folder in folders:
         is_capture = beside_traces and _CAPTURE.search(file_name(folder))
@@ -144,7 +144,7 @@ def _in_folder(folder: str, depth: int) -> dict[str, bool]:
     files, folders = files_and_folders(folder)
     found = _classify(files, named=False)
     if not any(found.values()):
-        found = _with_archives(found, named=False)
+        found = _with_archives(found, any_name=False)
     if depth > 1 and not any(found.values()):
         for inner in [path for path in folders if not _CAPTURE.search(file_name(path))]:
             found |= _in_folder(inner, depth - 1)
@@ -162,11 +162,11 @@ def _in_archive(archive: str) -> dict[str, bool]:
     return _in_folder(folder, _MAX_DEPTH)
 
 
-def _with_archives(files: dict[str, bool], *, named: bool) -> dict[str, bool]:
+def _with_archives(files: dict[str, bool], *, any_name: bool) -> dict[str, bool]:
     """With archives replaced by what they hold. Checkpoints are zip files too, so names count."""
     found: dict[str, bool] = {}
     for path, is_trace in files.items():
-        if (named or named_like_archive(path)) and content_of(Source(path)) == Content.ARCHIVE:
+        if (any_name or named_like_archive(path)) and content_of(Source(path)) == Content.ARCHIVE:
             try:
                 found |= _in_archive(path) or {path: False}
             except RooflightError:
