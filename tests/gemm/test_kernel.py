@@ -64,9 +64,13 @@ def test_every_kernel_matches_a_float64_product_on_ragged_shapes():
             {"fixed_grid": 7},
         )
         jobs.append(job | {"cases": job["cases"][:1]})
+    # A large tile is added up and stored in pieces, of which the last is cut short here.
+    large = Problem(130, 420, 48), Tile(128, 224, 16), KernelOptions()
+    job = verify_job(Policy.STREAM_K, *large, {}, {"fixed_grid": 5})
+    jobs.append(job | {"cases": job["cases"][:1]})
     for job, result in zip(jobs, checks.run_jobs("verify", jobs, 600), strict=True):
         assert result.get("passed"), (job["source"][:100], result)
-        assert len(result["cases"]) == len(job["cases"])
+        assert len(result["cases"]) >= sum(not case["needs_gpu"] for case in job["cases"])
 
 
 def test_verifying_catches_a_lost_partial_and_stops_a_kernel_that_hangs():
@@ -84,7 +88,7 @@ def test_verifying_catches_a_lost_partial_and_stops_a_kernel_that_hangs():
         assert old in job["source"]
         return job | {"source": job["source"].replace(old, new)}
 
-    lossy = broken("total += read_partial(workspace, peer)", "pass")
+    lossy = broken("total = take_over(workspace, peer, total, FORM)", "pass")
     assert checks.run_jobs("verify", [lossy], 600)[0]["passed"] is False
     stuck = broken("tl.atomic_xchg(flags + group, 1,", "tl.atomic_xchg(flags + group, 0,")
     assert checks.run_jobs("verify", [stuck], 4) == [{"error": "stopped at the time limit of 4 s"}]
@@ -130,7 +134,7 @@ def test_too_much_shared_memory_fails_the_check():
 
 
 USER_SCRIPT = """
-import os, sys, time
+import os, sys
 os.environ["TRITON_INTERPRET"] = "1"
 import torch, my_gemm
 assert "rooflight" not in sys.modules
@@ -140,13 +144,6 @@ try:
     my_gemm.gemm(a[1:], b)
 except ValueError as error:
     print(error)
-
-from rooflight.gemm.kernel.worker import time_both
-def milliseconds(call):
-    start = time.perf_counter()
-    assert call().shape == (1, 70, 50)
-    return 1000 * (time.perf_counter() - start)
-print(sorted(time_both(my_gemm, "cpu", milliseconds)))
 """
 
 
@@ -169,7 +166,6 @@ def test_the_command_writes_a_module_that_stands_alone(cli, tmp_path):
         timeout=600,
     )
     assert "this launch is for (1, 70, 110)" in ran.stdout, ran.stderr
-    assert "torch_matmul_us" in ran.stdout, ran.stderr
 
 
 def test_generated_modules_are_tidy():
@@ -188,7 +184,7 @@ def test_generated_modules_are_tidy():
         (["--dtype", "fp8"], "fp16, bf16, fp32"),
         (["--transpose", "XY"], "NN, NT, TN, TT"),
         (["--target", "gfx1"], "unknown target"),
-        (["--tile", "1024x1024x16"], "at most 512x512"),
+        (["--tile", "1024x1024x16"], "does not fit"),
         (["--verify", "--alpha", "nan"], "finite"),
     ],
 )

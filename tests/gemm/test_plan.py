@@ -164,7 +164,7 @@ def test_a_handwritten_kernel_keeps_its_own_grid(plan, tmp_path, keys, wanted):
         ((0, 8, 8), ["--tile", "8x8x8"], "M is 0"),
         ((8, 8, 8), ["--tile", "8x8"], "MxNxDepthU"),
         ((8, 8, 8), ["--tile", "8x0x8"], "the tile's N is 0"),
-        ((8, 8, 8), [], "one of --tile"),
+        ((8, 8, 8), ["--tile", "8x8x8", "--kernel", "softmax"], "one of --tile"),
         ((8, 8, 8), ["--kernel", "softmax"], "gives no tile"),
         ((8, 8, 8), ["--kernel", "Custom_" + NAME], "handwritten"),
         ((8, 8, 8), ["--tile", "8x8x8", "--policy", "DataParallel/Hybrid"], "unsupported"),

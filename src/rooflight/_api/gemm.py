@@ -7,7 +7,9 @@ from rooflight.core.errors import RooflightError
 from rooflight.core.files import StrPath
 from rooflight.devices import load_device
 from rooflight.gemm.plan import sources
+from rooflight.gemm.plan.fit import Demands, check_any_kernel_fits
 from rooflight.gemm.plan.ranking import Request, plan_document
+from rooflight.gemm.plan.tiling import with_chosen_tile
 from rooflight.gemm.plan.values import Kernel, Machine, Problem, Settings, Source, Tile
 from rooflight.gemm.policy import parse_policy
 
@@ -29,11 +31,15 @@ def plan_gemm(
     """The modelled launch of each policy, best first: the JSON of `rooflight gemm plan`.
 
     Give one of `tile` (such as "256x256x64"), `kernel` (a kernel's name) and `library` (a logic
-    file). The host's settings are its defaults; the environment is not read.
+    file), or none to have a tile chosen. The host's settings are its defaults; the environment is
+    not read.
     """
     machine = Machine.of(device if isinstance(device, Device) else load_device(device))
+    only = None if policy is None else parse_policy(policy)
     request = launch_request(Problem(m, n, k, batch), machine, Settings(), tile, kernel, library)
-    return dict(plan_document(request, None if policy is None else parse_policy(policy)))
+    if tile is None and kernel is None and library is None:
+        request = with_chosen_tile(request, only, Demands())
+    return dict(plan_document(request, only))
 
 
 def launch_request(
@@ -47,8 +53,10 @@ def launch_request(
 ) -> Request:
     if solution is not None and library is None:
         raise RooflightError("--solution is a position in a logic file", hint="Add --library FILE.")
-    if tile is not None and kernel is None and library is None:
-        source = Source(Kernel(Tile.parse(tile)))
+    if kernel is None and library is None:
+        # Without a tile, the smallest stands in until the caller has one chosen.
+        source = Source(Kernel(Tile(16, 16, 16) if tile is None else Tile.parse(tile)))
+        check_any_kernel_fits(source.kernel.tile, machine)
     elif kernel is not None and tile is None and library is None:
         source = sources.from_name(kernel)
     elif library is not None and tile is None and kernel is None:
@@ -56,6 +64,6 @@ def launch_request(
     else:
         raise RooflightError(
             "say which kernel to plan, in one way",
-            hint="Give one of --tile 256x256x64, --kernel NAME and --library FILE.",
+            hint="Give at most one of --tile 256x256x64, --kernel NAME and --library FILE.",
         )
     return Request(problem, source, machine, settings)

@@ -103,3 +103,10 @@ USABLE_MEMORY = 0.9
 # CPUs with matrix units. One that usually takes longer than a dispatch did the work itself.
 FASTEST_CPU_TFLOPS = 500
 LONGEST_DISPATCH_NS = 200_000
+
+# Choosing a generated GEMM's tile. These are judgements, and only rank tiles against each other.
+# Loading an element of A or B costs as much as this many multiply-adds, so that a 128x128 tile runs
+# at 88% of the rate of a 128x256 one, and a 64x64 tile at 58%.
+GEMM_LOAD_IN_PRODUCTS = 64
+# Filling a tile's pipeline and storing its result take as long as this much of K.
+GEMM_TILE_OVERHEAD_IN_K = 192

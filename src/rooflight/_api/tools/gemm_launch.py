@@ -9,10 +9,12 @@ from rooflight._api.tools.outcome import Outcome
 from rooflight.core.files import write_file
 from rooflight.core.schemas.gemm import KernelDocument, PlanDocument
 from rooflight.devices import load_device
-from rooflight.gemm.kernel.build import Checks, build_kernel
+from rooflight.gemm.kernel.build import Checks, build_kernel, demands_of
 from rooflight.gemm.kernel.source import KernelOptions
 from rooflight.gemm.plan.environment import settings_from
+from rooflight.gemm.plan.fit import Demands
 from rooflight.gemm.plan.ranking import Request, plan_document
+from rooflight.gemm.plan.tiling import with_chosen_tile
 from rooflight.gemm.plan.values import Machine, Problem
 from rooflight.gemm.policy import Policy, parse_policy
 from rooflight.report.tools.gemm import kernel_text, plan_text
@@ -40,7 +42,7 @@ class Launch:
     def only(self) -> Policy | None:
         return None if self.policy is None else parse_policy(self.policy)
 
-    def request(self, **changes: Any) -> Request:
+    def request(self, demands: Demands, **changes: Any) -> Request:
         settings, notes = settings_from(os.environ, **self.settings)
         problem = Problem(*self.sizes)
         machine = Machine.of(load_device(self.device), self.chiplets)
@@ -50,11 +52,14 @@ class Launch:
         source = replace(request.source, notes=(*request.source.notes, *notes))
         changes |= self.kernel_changes
         given = {name: value for name, value in changes.items() if value is not None}
-        return replace(request, source=source).with_kernel(**given)
+        request = replace(request, source=source).with_kernel(**given)
+        if self.tile is None and self.kernel is None and self.library is None:
+            return with_chosen_tile(request, self.only(), demands)
+        return request
 
 
 def plan_launches(launch: Launch, html: str | None) -> Outcome[PlanDocument]:
-    document = plan_document(launch.request(), launch.only())
+    document = plan_document(launch.request(Demands()), launch.only())
     if html is not None:
         from rooflight.report.html import render
 
@@ -66,7 +71,8 @@ def write_kernel(
     launch: Launch, options: KernelOptions, checks: Checks, output: str | None, *, stealing: bool
 ) -> Outcome[KernelDocument]:
     """Without an output or a check, the text is the module itself."""
-    result = build_kernel(launch.request(stealing=stealing or None), launch.only(), options, checks)
+    request = launch.request(demands_of(options, checks), stealing=stealing or None)
+    result = build_kernel(request, launch.only(), options, checks)
     if output is not None:
         write_file(output, result["source"])
     result["output"] = output

@@ -26,8 +26,8 @@ def plan(
 ) -> None:
     """Model the launch of each policy, best first.
 
-    Give one of --tile, --kernel and --library. With the last two, M and N are the library's:
-    for PyTorch's [m, k] @ [k, n], M is n and N is m.
+    Give one of --tile, --kernel and --library, or none to have a tile chosen. With the last two,
+    M and N are the library's: for PyTorch's [m, k] @ [k, n], M is n and N is m.
     """
     from rooflight._api.tools.gemm_launch import plan_launches
 
@@ -39,6 +39,7 @@ def plan(
 @takes_launch_options
 def kernel(
     launch: LaunchOptions,
+    context: typer.Context,
     output: Annotated[str | None, option("FILE", "The module to write.", "--output", "-o")] = None,
     dtype: Annotated[str, option("fp16|bf16|fp32", "Of all matrices; else fp16.")] = "fp16",
     transpose: Annotated[
@@ -46,7 +47,9 @@ def kernel(
     ] = "NN",
     stealing: Annotated[bool, flag("--stealing", "Also draw from the next queue.")] = False,
     warps: Annotated[int | None, option("N", "Triton's num_warps; else by the tile.")] = None,
-    stages: Annotated[int, option("N", "Triton's num_stages; else 2.")] = 2,
+    stages: Annotated[
+        int, option("N", "Triton's num_stages; else 2, or chosen with the tile.")
+    ] = 2,
     target: Annotated[
         list[str] | None, option("ARCH", "Compile for gfx942, sm_90, ... or all. Needs no GPU.")
     ] = None,
@@ -64,9 +67,10 @@ def kernel(
     from rooflight._api.tools.gemm_launch import Checks, KernelOptions, write_kernel
 
     check_outputs([output, json_path], launch.inputs)
+    stages_given = getattr(context.get_parameter_source("stages"), "name", "") != "DEFAULT"
     outcome = write_kernel(
         launch.described(),
-        KernelOptions(dtype.lower(), transpose.upper(), warps, stages),
+        KernelOptions(dtype.lower(), transpose.upper(), warps, stages if stages_given else None),
         Checks(target or (), verify, bench, alpha, beta, time_limit),
         output,
         stealing=stealing,

@@ -34,7 +34,7 @@ class LaunchOptions:
     n: Annotated[int, typer.Argument(metavar="N", help="Columns of the output.")]
     k: Annotated[int, typer.Argument(metavar="K", help="Length of the sum.")]
     device: Annotated[str, option("NAME|FILE", "One of `rooflight devices`, or a device file.")]
-    tile: Annotated[str | None, option("MxNxDEPTH", "The tile, such as 256x256x64.")] = None
+    tile: Annotated[str | None, option("MxNxDEPTH", "Such as 256x256x64; else chosen.")] = None
     kernel: Annotated[str | None, option("NAME", "Take the tile from a kernel's name.")] = None
     library: Annotated[str | None, option("FILE", "Pick the solution from a logic file.")] = None
     solution: Annotated[int | None, option("N", "Take this position in the logic file.")] = None
@@ -119,7 +119,10 @@ class LaunchOptions:
 def takes_launch_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of `LaunchOptions` in place of the command's first parameter."""
     shared = inspect.signature(LaunchOptions).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+    own = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in list(inspect.signature(command).parameters.values())[1:]
+    ]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:

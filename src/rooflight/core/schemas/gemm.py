@@ -165,6 +165,7 @@ class PlanDocument(Stamped):
     problem: Sizes
     device: PlanDevice
     tile: str
+    tile_chosen: bool
     kernel: str | None
     solution: int | None
     current_policy: str | None
@@ -184,6 +185,10 @@ class VerifiedCase(TypedDict):
     alpha: float
     beta: float
     max_error: float | None
+    runs: int
+    failed_runs: int
+    # What was wrong in those runs.
+    faults: list[str]
     passed: bool
 
 
@@ -202,6 +207,16 @@ class Timed(TypedDict, total=False):
     torch_matmul_us: float
     kernel_tflops: float
     speedup: float
+    torch_matmul_tflops: float
+    # The lower and the upper quartile of the samples.
+    kernel_quartiles_us: list[float]
+    torch_matmul_quartiles_us: list[float]
+    # What an eager call costs the host.
+    kernel_host_us: float
+    torch_matmul_host_us: float
+    samples: int
+    calls_per_sample: int
+    versions: dict[str, str]
     error: str
 
 
@@ -225,6 +240,11 @@ class Compiled(TypedDict):
 class KernelDocument(Stamped):
     passed: bool
     tile: str
+    tile_chosen: bool
+    warps: int
+    stages: int
+    problem: Sizes
+    device: str
     dtype: str
     transposes: str
     plan: PlanEntry

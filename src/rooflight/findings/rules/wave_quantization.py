@@ -157,6 +157,15 @@ def _detail(one: Remedy) -> str:
     )
 
 
+def _how(waves: "Waves") -> str:
+    from rooflight.gemm.plan.fit import Demands, generated_misfit
+
+    request = waves.request
+    if generated_misfit(request.source.kernel.tile, request.problem, request.machine, Demands()):
+        return ", but without --tile, writes one with a tile that Triton can hold"
+    return " writes it"
+
+
 def find(subject: Subject) -> Iterator[Finding]:
     analysis = subject.analysis
     if not subject.rated_device().compute_units:
@@ -187,7 +196,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         evidence=f"They take {format_ns(subject.per_step(total_ns))}{subject.a_step}. "
         f"{_described(worst.waves)}.",
         action=f"`{plan_command(worst.waves)}` shows the Stream-K launch that this gain is "
-        "modelled on; `rooflight gemm kernel` with the same arguments writes it.",
+        f"modelled on; `rooflight gemm kernel` with the same arguments{_how(worst.waves)}.",
         remedy="filling those waves with Stream-K",
         edit=brought_to([remedy.target_ns for remedy in found]),
         least=brought_to([remedy.longest_ns for remedy in found]),

@@ -9,7 +9,8 @@ from rooflight.core.documents import stamp
 from rooflight.core.errors import RooflightError
 from rooflight.core.schemas.gemm import Compiled, KernelDocument, Timed, Verified
 from rooflight.gemm.kernel import checks
-from rooflight.gemm.kernel.source import KernelOptions, block_of, render
+from rooflight.gemm.kernel.source import KernelOptions, build_of, render
+from rooflight.gemm.plan.fit import Demands, block_of, generated_misfit
 from rooflight.gemm.plan.ranking import Request, plan_entry
 from rooflight.gemm.policy import Policy
 
@@ -31,6 +32,13 @@ class Checks:
             )
 
 
+def demands_of(options: KernelOptions, wanted: Checks) -> Demands:
+    targets = tuple(checks.parse_targets(wanted.targets))
+    return Demands(
+        options.element_bytes, options.transposes, targets, options.warps, options.stages
+    )
+
+
 def build_kernel(
     request: Request, policy: Policy | None, options: KernelOptions, wanted: Checks
 ) -> KernelDocument:
@@ -39,12 +47,18 @@ def build_kernel(
     # Whatever the library's own kernel is like, ours is generated and has float32 partials.
     request = request.with_kernel(handwritten=False, partial_element_bytes=4)
     plan = request.ranked(policy)[0][0]
-    tile = request.source.kernel.tile
+    tile, warps, stages = build_of(request, options)
+    # The kernel is for the device. Whether it also fits a --target is for that check to say.
+    demands = Demands(options.element_bytes, options.transposes, stages=stages)
+    if misfit := generated_misfit(tile, request.problem, request.machine, demands):
+        raise misfit
     source = render(request, plan.launch, options)
-    block = block_of(tile, options.dtype)
+    block = block_of(tile, options.element_bytes)
     notes = [*request.source.notes, *plan.launch.notes]
     if (block.m, block.n) != (tile.m, tile.n):
         notes.append(f"Triton pads the tile to {block.m}x{block.n}, and computes the padding too")
+    if not demands.wide_loads(request.problem):
+        notes.append("rows of A or B are no multiple of 16 bytes, so loads are narrow and slow")
     if plan.launch.reduction == "atomic" and options.dtype != "fp32":
         notes.append("this kernel adds into an fp32 buffer, which the launcher then converts")
 
@@ -66,11 +80,17 @@ def build_kernel(
         jobs = [checks.compile_job(source, target) for target in targets]
         results = checks.run_jobs("compile", jobs, wanted.time_limit * len(jobs))
         compiled = list(map(checks.judge_compiled, targets, results))
+    problem = request.problem
     passed = all(target["passed"] for target in compiled) and (not verified or verified["passed"])
     return {
         **stamp(),
         "passed": passed and "error" not in (timed or ()),
         "tile": str(tile),
+        "tile_chosen": request.source.chosen is not None,
+        "warps": warps,
+        "stages": stages,
+        "problem": {"m": problem.m, "n": problem.n, "k": problem.k, "batch": problem.batch},
+        "device": request.machine.name,
         "dtype": options.dtype,
         "transposes": options.transposes,
         "plan": plan_entry(plan, request.source.kernel.occupancy),

@@ -13,6 +13,7 @@ from rooflight.core.processes import python_module, run_to_end
 from rooflight.core.schemas.gemm import Compiled
 from rooflight.core.scratch import require_space, scratch_folder
 from rooflight.gemm.kernel.source import launch_fields
+from rooflight.gemm.plan.fit import SHARED_BYTES
 from rooflight.gemm.plan.ranking import Request
 from rooflight.gemm.plan.values import Launch, Problem, Settings
 from rooflight.gemm.policy import Policy, quoted
@@ -27,17 +28,16 @@ class Target(NamedTuple):
     backend: str
     arch: str | int
     warp_size: int
-    shared_bytes: int
 
 
 TARGETS = {
-    "gfx90a": Target("hip", "gfx90a", 64, 64 * 1024),
-    "gfx942": Target("hip", "gfx942", 64, 64 * 1024),
-    "gfx950": Target("hip", "gfx950", 64, 160 * 1024),
-    "gfx1250": Target("hip", "gfx1250", 32, 320 * 1024),
-    "sm_80": Target("cuda", 80, 32, 163 * 1024),
-    "sm_90": Target("cuda", 90, 32, 227 * 1024),
-    "sm_100": Target("cuda", 100, 32, 227 * 1024),
+    "gfx90a": Target("hip", "gfx90a", 64),
+    "gfx942": Target("hip", "gfx942", 64),
+    "gfx950": Target("hip", "gfx950", 64),
+    "gfx1250": Target("hip", "gfx1250", 32),
+    "sm_80": Target("cuda", 80, 32),
+    "sm_90": Target("cuda", 90, 32),
+    "sm_100": Target("cuda", 100, 32),
 }
 
 
@@ -52,11 +52,11 @@ def parse_targets(listed: Sequence[str]) -> list[str]:
 
 
 def compile_job(source: str, target: str) -> Job:
-    return {"source": source, "target": target, "gpu": TARGETS[target][:3]}
+    return {"source": source, "target": target, "gpu": TARGETS[target]}
 
 
 def judge_compiled(target: str, result: Job) -> Compiled:
-    limit = TARGETS[target].shared_bytes
+    limit = SHARED_BYTES[target]
     fits = all(kernel["shared_bytes"] <= limit for kernel in result.get("kernels", ()))
     passed = fits and "error" not in result
     compiled: Compiled = {
@@ -74,8 +74,18 @@ def verify_job(source: str, request: Request, launch: Launch, alpha: float, beta
     too_slow = max(launch.tiles * launch.iters_per_tile, launch.grid) > _MOST_INTERPRETED_ITERATIONS
     planned = launch_fields(request.problem, launch, tile)
     cases = [{"name": "planned", "launch": planned, "needs_gpu": too_slow, "beta": beta}]
+    # As --bench calls it.
+    cases.append(
+        cases[0] | {"name": "planned, in a graph", "needs_gpu": True, "beta": 0, "graph": True}
+    )
     # Twelve tiles of five iterations, with a remainder on every side.
-    ragged = Problem(2 * tile.m + tile.m // 3 + 1, tile.n + tile.n // 2 + 1, 4 * tile.depth + 1, 2)
+    problem = request.problem
+    ragged = Problem(
+        2 * tile.m + _remainder(tile.m // 3, problem.m),
+        tile.n + _remainder(tile.n // 2, problem.n),
+        4 * tile.depth + _remainder(0, problem.k),
+        2,
+    )
     for number, (name, settings) in enumerate(_paths(launch).items()):
         small = replace(request, problem=ragged, settings=settings).plan(launch.policy).launch
         fields = launch_fields(ragged, small, tile)
@@ -84,6 +94,11 @@ def verify_job(source: str, request: Request, launch: Launch, alpha: float, beta
             {"name": name, "launch": fields, "needs_gpu": False, "beta": 0 if unused_c else beta}
         )
     return {"source": source, "cases": [case | {"alpha": alpha} for case in cases]}
+
+
+def _remainder(about: int, planned_side: int) -> int:
+    """A multiple of 8 if the planned side is one, so that both kernels load in the same way."""
+    return about + 1 if planned_side % 8 else about // 8 * 8 + 8
 
 
 def _paths(launch: Launch) -> dict[str, Settings]:

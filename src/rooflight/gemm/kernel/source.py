@@ -1,5 +1,6 @@
 """The text of a standalone Triton module for one planned launch."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,17 +8,17 @@ from typing import Any
 import jinja2
 
 from rooflight.core.errors import RooflightError
+from rooflight.gemm.plan.fit import Build, block_of
 from rooflight.gemm.plan.ranking import Request
-from rooflight.gemm.plan.values import Launch, Problem, Tile, check_range
+from rooflight.gemm.plan.tiling import usual_warps
+from rooflight.gemm.plan.values import Launch, Machine, Problem, Tile, check_range
 from rooflight.gemm.policy import Policy, quoted
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 TRANSPOSES = ("NN", "NT", "TN", "TT")
 
-# Triton's limit is 2**20 elements, but no GPU has the registers for a quarter of that.
-_LARGEST_BLOCK = 2**18
-# The least shared memory of any target, for one step's blocks of A and B.
-_STEP_BYTES = 2**16
+# A 16-byte load for each thread of eight warps.
+_STRIP_ELEMENTS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class KernelOptions:
     # How A and B are stored: N is row-major, T is column-major.
     transposes: str = "NN"
     warps: int | None = None
-    stages: int = 2
+    stages: int | None = None
 
     def __post_init__(self) -> None:
         for name, value, known in (
@@ -39,24 +40,18 @@ class KernelOptions:
                     f"no kernel for the {name} {quoted(value)}",
                     hint=f"Give one of {', '.join(map(str, known))}.",
                 )
-        check_range("the number of stages", self.stages, 1, 8)
+        if self.stages is not None:
+            check_range("the number of stages", self.stages, 1, 8)
+
+    @property
+    def element_bytes(self) -> int:
+        return 4 if self.dtype == "fp32" else 2
 
 
-def _padded(side: int) -> int:
-    """Triton's blocks are powers of two, and its matrix product needs 16 on each side."""
-    return max(16, 1 << (side - 1).bit_length())
-
-
-def block_of(tile: Tile, dtype: str) -> Tile:
-    m, n, depth = _padded(tile.m), _padded(tile.n), _padded(tile.depth)
-    if m * n > _LARGEST_BLOCK:
-        raise RooflightError(
-            f"the tile {tile} needs a {m}x{n} block, which no GPU can hold in registers",
-            hint="Use a tile of at most 512x512.",
-        )
-    while depth > 16 and (m + n) * depth * (4 if dtype == "fp32" else 2) > _STEP_BYTES:
-        depth //= 2
-    return Tile(m, n, depth)
+def build_of(request: Request, options: KernelOptions) -> Build:
+    tile = request.source.kernel.tile
+    warps, stages = request.source.chosen or (usual_warps(block_of(tile, 2)), 2)
+    return Build(tile, options.warps or warps, options.stages or stages)
 
 
 def launch_fields(problem: Problem, launch: Launch, tile: Tile) -> dict[str, Any]:
@@ -75,10 +70,17 @@ def launch_fields(problem: Problem, launch: Launch, tile: Tile) -> dict[str, Any
     }
 
 
+def _band(tile: Tile, machine: Machine) -> int:
+    """The tiles that run at once behind one cache read least if they cover a square."""
+    rows = math.sqrt(machine.units / machine.chiplets * tile.n / tile.m)
+    return 1 << max(0, round(math.log2(rows)))
+
+
 def render(request: Request, launch: Launch, options: KernelOptions) -> str:
     """Only numbers and our own words reach the text: no name from a user's file does."""
     kernel, policy = request.source.kernel, launch.policy
-    block = block_of(kernel.tile, options.dtype)
+    block = block_of(kernel.tile, options.element_bytes)
+    build = build_of(request, options)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         trim_blocks=True,
@@ -95,15 +97,18 @@ def render(request: Request, launch: Launch, options: KernelOptions) -> str:
         hybrid=hybrid,
         static=hybrid or policy is Policy.STREAM_K,
         queue=policy.has_queue,
-        queues=request.machine.chiplets,
+        chiplets=request.machine.chiplets,
+        halved=block.m * block.n >= 128 * 128 and block.n >= 128,
+        band=_band(kernel.tile, request.machine),
+        strip=max(1, min(block.m, _STRIP_ELEMENTS // block.n)),
         stealing=kernel.stealing,
         reduction=launch.reduction,
         tile=kernel.tile,
         block=block,
         dtype=DTYPES[options.dtype],
         transposes=options.transposes,
-        warps=options.warps or (8 if block.m * block.n >= 128 * 128 else 4),
-        stages=options.stages,
+        warps=build.warps,
+        stages=build.stages,
         units=request.machine.units,
         word_names=words,
         parameters=[f"word{at}" for at in range(6)] if hybrid else words,

@@ -7,6 +7,7 @@ from rooflight.core.documents import stamp
 from rooflight.core.errors import RooflightError
 from rooflight.core.schemas.gemm import PlanDocument, PlanEntry
 from rooflight.gemm.plan.cost import Estimate, cost_model, estimate
+from rooflight.gemm.plan.fit import Demands, generated_misfit
 from rooflight.gemm.plan.grid import paper_grid
 from rooflight.gemm.plan.launch import NoLaunchError, plan_launch, work_of
 from rooflight.gemm.plan.values import Launch, Machine, Problem, Settings, Source, cdiv
@@ -60,6 +61,12 @@ def plan_document(request: Request, only: Policy | None = None) -> PlanDocument:
     plans, excluded = request.ranked(only)
     problem, source, machine = request.problem, request.source, request.machine
     work = work_of(problem, source.kernel, machine, request.settings)
+    notes = list(source.notes)
+    if generated_misfit(source.kernel.tile, problem, machine, Demands()):
+        notes.append(
+            "a library's own kernel may have this tile, but a Triton kernel of it does not fit, "
+            "so `gemm kernel` refuses it; without --tile it chooses one"
+        )
     return {
         **stamp(),
         "basis": "modelled",
@@ -71,6 +78,7 @@ def plan_document(request: Request, only: Policy | None = None) -> PlanDocument:
             "chiplets": machine.chiplets,
         },
         "tile": str(source.kernel.tile),
+        "tile_chosen": source.chosen is not None,
         "kernel": source.name,
         "solution": source.position,
         "current_policy": str(source.policy) if source.policy else None,
@@ -80,7 +88,7 @@ def plan_document(request: Request, only: Policy | None = None) -> PlanDocument:
         "paper_grid": paper_grid(work),
         "plans": [plan_entry(plan, source.kernel.occupancy) for plan in plans],
         "excluded": [{"policy": str(policy), "reason": why} for policy, why in excluded.items()],
-        "notes": list(source.notes),
+        "notes": notes,
     }
 
 

@@ -132,6 +132,8 @@ class Source:
     name: str | None = None
     position: int | None = None
     notes: tuple[str, ...] = ()
+    # Triton's warps and stages, where the tile was chosen and not given.
+    chosen: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)

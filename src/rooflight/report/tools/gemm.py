@@ -6,6 +6,7 @@ from rooflight.core.schemas.gemm import (
     PlanDocument,
     PlanEntry,
     Sizes,
+    Timed,
     Verified,
     Work,
 )
@@ -104,13 +105,29 @@ def kernel_text(result: KernelDocument) -> str:
     if (bench := result["bench"]) and "error" in bench:
         lines += ["", *wrapped(f"FAILED to time it: {bench['error']}")]
     elif bench:
-        lines += ["", f"Timed on {bench['ran_on']} (medians):"]
-        timed = [
-            ["  this kernel", f"{bench['kernel_us']:.1f} us, {bench['kernel_tflops']:.1f} TFLOP/s"],
-            ["  torch.matmul", f"{bench['torch_matmul_us']:.1f} us, {bench['speedup']:.2f}x that"],
-        ]
-        lines += table(timed, "< <")
+        lines += ["", *_timed(bench)]
     return "\n".join(lines)
+
+
+def _timed(bench: Timed) -> list[str]:
+    sides = {
+        "this kernel": (bench["kernel_us"], bench["kernel_tflops"], bench["kernel_host_us"]),
+        "torch.matmul": (
+            bench["torch_matmul_us"],
+            bench["torch_matmul_tflops"],
+            bench["torch_matmul_host_us"],
+        ),
+    }
+    rows = [["", "Device time", "TFLOP/s", "Host time"]]
+    rows += [
+        [side, f"{device_us:,.1f} us", f"{tflops:,.1f}", f"{host_us:,.1f} us"]
+        for side, (device_us, tflops, host_us) in sides.items()
+    ]
+    return [
+        *_wrapped(f"One call on {bench['ran_on']}, medians of {bench['samples']}:"),
+        *table(rows, "< > > >"),
+        f"This kernel runs at {bench['speedup']:.2f} times the speed of torch.matmul.",
+    ]
 
 
 def _verified(verify: Verified) -> list[str]:
@@ -122,12 +139,19 @@ def _verified(verify: Verified) -> list[str]:
         if interpreted
         else f"on {verify['ran_on']}"
     )
-    rows = [["Launch", "Shape", "Largest error", ""]]
+    rows = [["Launch", "Shape", "Runs", "Error", ""]]
     for case in verify["cases"]:
         error = "not finite" if case["max_error"] is None else f"{case['max_error']:.2g}"
         shape = _shape(case["shape"]).replace(" x ", "x")
-        rows.append([case["name"], shape, error, "ok" if case["passed"] else "FAILED"])
-    lines = [f"Against float64, {place}:", *table(rows, "< < > <")]
+        verdict = "ok" if case["passed"] else "FAILED"
+        rows.append([case["name"], shape, f"{case['runs']:,}", error, verdict])
+    lines = [f"Against float64, {place}:", *table(rows, "< < > > <")]
+    lines += _bullets(
+        f"{case['name']}: {case['failed_runs']:,} of {counted(case['runs'], 'run')} failed "
+        f"({', '.join(case['faults'])})"
+        for case in verify["cases"]
+        if not case["passed"]
+    )
     if all(case["name"] != "planned" for case in verify["cases"]):
         lines.append("The planned shape itself is too large to interpret; it needs a GPU.")
     return lines
