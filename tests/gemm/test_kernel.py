@@ -88,7 +88,7 @@ def test_verifying_catches_a_lost_partial_and_stops_a_kernel_that_hangs():
         assert old in job["source"]
         return job | {"source": job["source"].replace(old, new)}
 
-    lossy = broken("total = take_over(workspace, peer, total, FORM)", "pass")
+    lossy = broken("group + 1, peer + 1, FORM", "group + 1, peer, FORM")
     assert checks.run_jobs("verify", [lossy], 600)[0]["passed"] is False
     stuck = broken("tl.atomic_xchg(flags + group, 1,", "tl.atomic_xchg(flags + group, 0,")
     assert checks.run_jobs("verify", [stuck], 4) == [{"error": "stopped at the time limit of 4 s"}]

@@ -122,7 +122,7 @@ def _reference(a: Any, b: Any, c: Any, alpha: float, beta: float) -> tuple[Any, 
 
 def _rival() -> Call:
     """Work on another stream that holds some compute units, so that workgroups start unevenly."""
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     wide = torch.ones(512, 16384, device="cuda", dtype=torch.float16)
 
     def start() -> None:
@@ -180,7 +180,7 @@ def _device_us(calls: list[Call], rounds: int) -> list[list[float]]:
     events = []
     for _ in range(rounds):
         for call in calls:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()
             call()
             end.record()

@@ -70,6 +70,11 @@ def launch_fields(problem: Problem, launch: Launch, tile: Tile) -> dict[str, Any
     }
 
 
+def _panels(block: Tile) -> int:
+    """Panels of 8,192 sums, at most four, and none narrower than a cache line of output."""
+    return max(1, min(4, block.m * block.n // 8192, block.n // 64))
+
+
 def _band(tile: Tile, machine: Machine) -> int:
     """The tiles that run at once behind one cache read least if they cover a square."""
     rows = math.sqrt(machine.units / machine.chiplets * tile.n / tile.m)
@@ -98,7 +103,7 @@ def render(request: Request, launch: Launch, options: KernelOptions) -> str:
         static=hybrid or policy is Policy.STREAM_K,
         queue=policy.has_queue,
         chiplets=request.machine.chiplets,
-        halved=block.m * block.n >= 128 * 128 and block.n >= 128,
+        panels=_panels(block),
         band=_band(kernel.tile, request.machine),
         strip=max(1, min(block.m, _STRIP_ELEMENTS // block.n)),
         stealing=kernel.stealing,

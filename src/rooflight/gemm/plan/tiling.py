@@ -93,23 +93,23 @@ def _fits(build: Build, launch: Launch, request: Request, demands: Demands, arch
     if least_shared_bytes(tile, demands.element_bytes, stages, arch) >= SHARED_BYTES[arch]:
         return False
     lanes = 64 if arch.startswith("gfx9") else 32
-    return tile.m * tile.n <= warps * lanes * _most_sums(launch, request, demands, arch)
+    return tile.m * tile.n <= warps * lanes * _most_sums(tile, launch, request, demands, arch)
 
 
-def _most_sums(launch: Launch, request: Request, demands: Demands, arch: str) -> int:
+def _most_sums(tile: Tile, launch: Launch, request: Request, demands: Demands, arch: str) -> int:
     """How many of a tile's sums a thread can hold without spills, as found by compiling.
 
     benchmarks/kernel_tiles.py checks these limits.
     """
-    problem = request.problem
-    most = 32 if arch.startswith("gfx9") else 64
-    if not demands.wide_loads(problem) or problem.n * demands.element_bytes % 16:
+    problem, policy = request.problem, launch.policy
+    wide = demands.wide_loads(problem) and problem.n * demands.element_bytes % 16 == 0
+    if not wide or demands.element_bytes == 4:
         return 32
-    if demands.element_bytes == 4:
-        return 32
-    if arch == "sm_90" or (arch.startswith("gfx9") and not launch.policy.stream_k):
-        return 2 * most
-    return most
+    if arch.startswith("gfx9"):
+        return 32 if policy.has_queue else 64
+    if arch == "sm_90" and not policy.has_queue and (tile.n > tile.m or not policy.stream_k):
+        return 128
+    return 64
 
 
 def _modelled_time(tile: Tile, plan: Plan) -> float:

@@ -124,7 +124,7 @@ def _timed(bench: Timed) -> list[str]:
         for side, (device_us, tflops, host_us) in sides.items()
     ]
     return [
-        *_wrapped(f"One call on {bench['ran_on']}, medians of {bench['samples']}:"),
+        *wrapped(f"One call on {bench['ran_on']}, medians of {bench['samples']}:"),
         *table(rows, "< > > >"),
         f"This kernel runs at {bench['speedup']:.2f} times the speed of torch.matmul.",
     ]
@@ -146,7 +146,7 @@ def _verified(verify: Verified) -> list[str]:
         verdict = "ok" if case["passed"] else "FAILED"
         rows.append([case["name"], shape, f"{case['runs']:,}", error, verdict])
     lines = [f"Against float64, {place}:", *table(rows, "< < > > <")]
-    lines += _bullets(
+    lines += bullets(
         f"{case['name']}: {case['failed_runs']:,} of {counted(case['runs'], 'run')} failed "
         f"({', '.join(case['faults'])})"
         for case in verify["cases"]
