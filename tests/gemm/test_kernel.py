@@ -13,6 +13,7 @@ from rooflight.gemm.kernel.source import DTYPES, TRANSPOSES, KernelOptions, rend
 from rooflight.gemm.plan.ranking import Request
 from rooflight.gemm.plan.values import Kernel, Machine, Problem, Settings, Source, Tile
 from rooflight.gemm.policy import Policy
+from rooflight.report.tools.gemm import _timed
 
 PARALLEL = {"reduction": "parallel", "fixed_grid": 20}
 # A policy, what is special about the kernel, and the settings.
@@ -89,7 +90,20 @@ def test_verifying_catches_a_lost_partial_and_stops_a_kernel_that_hangs():
         return job | {"source": job["source"].replace(old, new)}
 
     lossy = broken("group + 1, peer + 1, FORM", "group + 1, peer, FORM")
-    assert checks.run_jobs("verify", [lossy], 600)[0]["passed"] is False
+    # Memory that happens to hold the right values must not hide a store that is missing.
+    unwritten = broken(
+        "tl.store(block, sums[panel], mask=exists,", "tl.store(block, 0, mask=False,"
+    )
+    littering = broken("flags + peer, 0, sem", "flags + peer, 1, sem")
+    repeated = job | {"cases": [job["cases"][0] | {"repeats": (2, 2)}]}
+    results = checks.run_jobs("verify", [lossy, unwritten, littering, repeated], 600)
+    assert [(result["passed"], result["cases"][0]["faults"]) for result in results] == [
+        (False, ["wrong values"]),
+        (False, ["not finite"]),
+        (False, ["flags left set"]),
+        (True, []),
+    ]
+    assert results[-1]["cases"][0]["runs"] == 4
     stuck = broken("tl.atomic_xchg(flags + group, 1,", "tl.atomic_xchg(flags + group, 0,")
     assert checks.run_jobs("verify", [stuck], 4) == [{"error": "stopped at the time limit of 4 s"}]
 
@@ -144,6 +158,15 @@ try:
     my_gemm.gemm(a[1:], b)
 except ValueError as error:
     print(error)
+
+import triton, triton.language as tl
+by_chiplet = my_gemm.by_chiplet
+@triton.jit
+def renumber(numbers, count):
+    tl.store(numbers + tl.program_id(0), by_chiplet(tl.program_id(0), count))
+numbers = torch.zeros(19, dtype=torch.int32)
+renumber[(19,)](numbers, 19)
+print([numbers[chiplet::8].tolist() for chiplet in range(8)])
 """
 
 
@@ -158,14 +181,17 @@ def test_the_command_writes_a_module_that_stands_alone(cli, tmp_path):
     source = (tmp_path / "my_gemm.py").read_text()
     assert f"words={tuple(planned['words'])}" in source
     assert cli("gemm", "kernel", *SMALL, *flags).out == source
+    (tmp_path / "use.py").write_text(USER_SCRIPT)
     ran = subprocess.run(
-        [sys.executable, "-c", USER_SCRIPT],
+        [sys.executable, "use.py"],
         cwd=tmp_path,
         capture_output=True,
         text=True,
         timeout=600,
     )
     assert "this launch is for (1, 70, 110)" in ran.stdout, ran.stderr
+    stretches = [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 10], [11, 12], [13, 14], [15, 16], [17, 18]]
+    assert str(stretches) in ran.stdout, ran.stderr
 
 
 def test_generated_modules_are_tidy():
@@ -199,3 +225,14 @@ def test_timing_needs_a_gpu(cli, monkeypatch):
     result = cli("gemm", "kernel", *SMALL, "--bench")
     assert result.status == 2
     assert "needs a GPU" in result.err
+
+
+def test_times_are_summed_up_by_their_medians():
+    from rooflight.gemm.kernel.running import summary
+
+    timed = summary([10, 11, 12, 13, 500], [6, 6, 6, 6, 1], flops=24_000_000)
+    assert (timed["kernel_us"], timed["kernel_quartiles_us"]) == (12, [11, 13])
+    assert (timed["speedup"], timed["kernel_tflops"], timed["torch_matmul_tflops"]) == (0.5, 2, 4)
+    host = {"ran_on": "H100", "kernel_host_us": 20, "torch_matmul_host_us": 8}
+    text = "\n".join(_timed(timed | host))
+    assert "0.50 times the speed of torch.matmul" in text

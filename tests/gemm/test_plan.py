@@ -196,3 +196,20 @@ def test_the_page_draws_every_policy_and_keeps_names_as_text(plan, tmp_path):
         busy, waiting = (ordinary.nth(at).bounding_box() for at in (0, 1))
         assert busy["width"] / waiting["width"] == pytest.approx(96 / 208, rel=0.02)
         assert busy["height"] / waiting["height"] == pytest.approx(2, rel=0.02)
+
+
+def test_the_page_names_the_winner_and_labels_its_words_on_a_phone(plan, tmp_path):
+    page = tmp_path / "plan.html"
+    best = plan((5120, 5120, 4096), "--tile", "256x256x64", "--html", page).json["plans"][0]
+    with chromium() as browser, visit(browser, page, width=390) as seen:
+        assert seen.page.inner_text("h1").startswith("StreamK/StaticGrid is modelled best")
+        # 104 iterations against two waves of 64.
+        assert "19% less than None/StaticGrid" in seen.page.inner_text("#verdict")
+        rows = seen.page.locator("#words table").first.locator("tr")
+        assert rows.locator("code").all_inner_texts() == best["word_names"]
+        assert [int(word, 0) for word in rows.locator(".num").all_inner_texts()] == best["words"]
+        assert all(seen.page.locator("#words td .note").all_inner_texts())
+        assert seen.page.locator("#launches th", has_text="Cost").is_visible()
+        overflowing = """[document.documentElement, ...document.querySelectorAll('.scroll, .card')]
+            .filter(box => box.scrollWidth > box.clientWidth).length"""
+        assert seen.page.evaluate(overflowing) == 0

@@ -123,12 +123,12 @@ def _reference(a: Any, b: Any, c: Any, alpha: float, beta: float) -> tuple[Any, 
 def _rival() -> Call:
     """Work on another stream that holds some compute units, so that workgroups start unevenly."""
     stream = torch.cuda.Stream()
-    wide = torch.ones(512, 16384, device="cuda", dtype=torch.float16)
+    wide = torch.ones(1024, 32768, device="cuda", dtype=torch.float16)
 
     def start() -> None:
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
-            for _ in range(16):
+            for _ in range(4):
                 wide @ wide.mT
 
     return start
