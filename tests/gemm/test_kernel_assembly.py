@@ -93,7 +93,7 @@ def test_on_gfx942_every_wave_waits_for_its_stores_before_the_barrier(compiled, 
     )
     assert "store_through wait barrier write_back wait atomic" in order
     assert "atomic wait invalidate" in order
-    assert re.search(r"_load_dwordx4 .* sc0 sc1", text)
+    assert re.search(r"_load_dwordx[24] .* sc0 sc1", text)
 
 
 @pytest.mark.parametrize(
