@@ -214,3 +214,23 @@ def test_other_dtypes_are_excluded_unless_asked_for(mine_graph):
     assert "fp32" in result.excluded[0]["reason"]
     assert "every input was excluded" in result.err
     assert mine_graph(graph(dtype="float"), "--all-dtypes").shapes[0]["dtype"] == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("dims", "layout", "multiplier", "doubt"),
+    [
+        ((3, 4, 512, 128), "BSHD", 4 * 128, ""),
+        ((3, 4, 512, 128), "BSHD", 128, ""),
+        ((3, 4, 512, 128), "BSHD", 1, ""),
+        ((3, 4, 512, 128), "BSHD", 1024, "whose token has 512 elements."),
+        ((3, 512, 4, 128), "BHSD", 4 * 128, "it fits 4 heads and 512 tokens"),
+    ],
+)
+def test_a_ragged_multiplier_that_contradicts_the_dims(
+    mine, tmp_path, dims, layout, multiplier, doubt
+):
+    ragged = graph(dims, dims, layout)
+    ragged["tensors"][0] |= {"ragged_offset_tensor_uid": 9, "ragged_offset_multiplier": multiplier}
+    result = mine("--graphs", save(tmp_path / "g.json", ragged))
+    assert result.shapes[0]["nhead_q"] == dims[1]
+    assert (doubt in result.err, bool(result.err)) == (True, bool(doubt))

@@ -7,8 +7,12 @@ import pytest
 from shapes.builders import save, shape
 
 from rooflight._api.shapes import check_shapes
+from rooflight.shapes.model import ModelLibrary
+from rooflight.shapes.profile import load_profile
+from rooflight.shapes.shapefile import shape_from_record
 
 SAMPLES = Path(__file__).parents[1] / "samples/shapes"
+DESCALE = "descale_q", "descale_k", "descale_v"
 
 
 def with_features(*features, layouts=("BSHD",), **more):
@@ -33,7 +37,41 @@ def with_features(*features, layouts=("BSHD",), **more):
         ("rocke-gfx950", shape(4096, (8, 1)), "refused", "q-offsets"),
         ("rocke-gfx950", shape(use_sinks=True), "out_of_contract", "features"),
         ("rocke-gfx950", with_features(layouts=None), "out_of_contract", "layout"),
-        ("rocke-gfx950 gfx942", shape(), "declined", "target"),
+        ("rocke-gfx950 gfx942", shape(), "not_described", "target"),
+        ("rocke-gfx950 gfx942", shape(use_sinks=True), "not_described", "target"),
+        ("flash-attention-2 gfx942", shape(), "not_described", "target"),
+        ("flash-attention-2 sm100", shape(), "servable", None),
+        ("flash-attention-2 sm_120", shape(), "servable", None),
+        ("flash-attention-3 sm_90a", shape(), "servable", None),
+        ("flash-attention-3 sm100", shape(), "not_described", "target"),
+        ("flash-attention-3", shape(d=64, hdim_v=512), "servable", None),
+        ("flash-attention-3", shape(d=64, hdim_v=512, dtype="fp8_e4m3"), "declined", "wide-value"),
+        ("pytorch-flash sm75", shape(dtype="fp16"), "declined", "target"),
+        ("pytorch-flash", shape(lengths=(8, 9), mask=2), "servable", None),
+        ("pytorch-flash", shape(lengths=(1, 9), mask=2), "servable", None),
+        ("pytorch-flash", shape(mask=3, sliding_window=512), "servable", None),
+        ("pytorch-flash", shape(mask=3, sliding_window=511), "declined", "window"),
+        ("pytorch-flash", with_features("ragged_offset", lengths=(8, 9)), "servable", None),
+        ("pytorch-flash", with_features("ragged_offset", d=60), "declined", "nested-head-size"),
+        ("pytorch-efficient", shape(d=1024), "servable", None),
+        ("pytorch-efficient gfx942", shape(d=512), "servable", None),
+        ("pytorch-efficient gfx942", shape(d=576, hdim_v=512), "declined", "head-size"),
+        ("pytorch-efficient gfx942", shape(d=36), "declined", "head-alignment"),
+        ("pytorch-efficient gfx942", shape(d=36, dtype="fp32"), "servable", None),
+        ("pytorch-efficient sm70", shape(d=36, dtype="fp16"), "declined", "head-alignment"),
+        ("pytorch-efficient sm70", shape(d=35, dtype="fp32"), "servable", None),
+        ("ck gfx90a", shape(dtype="fp8"), "declined", "fp8"),
+        ("ck gfx906", shape(), "not_described", "target"),
+        ("aiter gfx950", with_features(*DESCALE, d=256, dtype="fp8_e4m3"), "servable", None),
+        ("aiter gfx942", with_features(*DESCALE, d=256, dtype="fp8"), "declined", "head-size"),
+        ("aiter gfx950", shape(d=256), "declined", "head-size"),
+        ("aiter", shape(dtype="fp8"), "servable", None),
+        ("aiter", shape(dtype="fp8", d=192, hdim_v=128), "declined", "fp8"),
+        ("aiter", with_features("descale_q", dtype="fp8_e4m3"), "declined", "fp8"),
+        ("aiter", shape(mask=3, sliding_window=4096), "servable", None),
+        # 128 heads of 192 make 49,152 bytes a token, and 2^32 / 49,152 = 87,381.3.
+        ("aiter", shape(1, (128, 128), (87381,) * 2, 192, hdim_v=128), "servable", None),
+        ("aiter", shape(1, (128, 128), (87382,) * 2, 192, hdim_v=128), "declined", "key-offsets"),
         ("rocke-gfx950", with_features(layouts=[" bshd"]), "servable", None),
         ("rocke-gfx942", shape(2048), "declined", "kv-offsets"),
         ("rocke-gfx942", shape(lengths=(300, 300)), "declined", "aligned-only"),
@@ -54,7 +92,7 @@ def with_features(*features, layouts=("BSHD",), **more):
         ("flash-attention-3 sm89", shape(dtype="fp8_e4m3"), "declined", "dtype"),
         ("pytorch-flash", shape(d=512), "declined", "head-size"),
         ("pytorch-flash gfx942", shape(d=512), "servable", None),
-        ("pytorch-flash", shape(lengths=(8, 9), mask=2), "declined", "square-causal"),
+        ("pytorch-flash", shape(lengths=(8, 9)), "declined", "square-causal"),
         ("pytorch-flash", with_features("attn_mask"), "out_of_contract", "features"),
         ("pytorch-efficient", with_features("attn_mask", d=12, dtype="fp32"), "servable", None),
         ("pytorch-efficient", shape(d=12), "declined", "head-alignment"),
@@ -65,14 +103,59 @@ def with_features(*features, layouts=("BSHD",), **more):
         ("aiter", shape(d=192, hdim_v=128), "servable", None),
         ("aiter", shape(dtype="fp16"), "declined", "dtype"),
         ("aiter", shape(mask=3, sliding_window=64), "declined", "window"),
-        ("aiter", with_features("descale_q", dtype="fp8_e4m3", heads=(8, 2)), "servable", None),
-        ("aiter", with_features("descale_q", dtype="fp8_e4m3", heads=(6, 2)), "declined", "fp8"),
+        ("aiter", with_features(*DESCALE, dtype="fp8_e4m3", heads=(8, 2)), "servable", None),
+        ("aiter", with_features(*DESCALE, dtype="fp8_e4m3", heads=(6, 2)), "declined", "fp8"),
     ],
 )
 def test_verdicts(library, given, outcome, rule, verdict):
     name, _, arch = library.partition(" ")
     found = verdict(name, given, *(["--arch", arch] if arch else []))
     assert (found["outcome"], found["rule"]) == (outcome, rule)
+
+
+@pytest.mark.parametrize(
+    ("library", "given", "caveats"),
+    [
+        ("pytorch-flash sm90", shape(lengths=(8, 9), mask=2), ["lower-right"]),
+        ("pytorch-flash sm90", shape(lengths=(1, 9), mask=2), []),
+        ("pytorch-flash sm89", shape(d=224), ["training"]),
+        ("pytorch-flash sm89", shape(d=256), []),
+        ("pytorch-flash gfx1100", shape(), ["aotriton-target"]),
+        ("pytorch-efficient gfx942", shape(d=192, hdim_v=128), ["older-aotriton"]),
+        ("pytorch-efficient sm90", shape(mask=3, sliding_window=64), ["explicit-mask"]),
+        ("aiter gfx942", shape(lengths=(128, 512), mask=2), ["short-queries"]),
+        ("aiter gfx942", with_features(*DESCALE, dtype="fp8_e4m3"), ["fp8-format"]),
+    ],
+)
+def test_caveats(library, given, caveats, verdict):
+    name, arch = library.split()
+    found = verdict(name, given, "--arch", arch)
+    assert (found["outcome"], found["caveats"]) == ("servable", caveats)
+
+
+@pytest.mark.parametrize(
+    ("library", "given", "pins", "cause"),
+    [
+        ("rocke-gfx942", shape(d=64), {"use_cfvst": True}, "only at head size 128"),
+        ("rocke-gfx942", shape(d=64), {"use_v_swizzle": True}, "needs a transposed V"),
+        (
+            "rocke-gfx950",
+            shape(lengths=(8192, 8192), dense_persistent="auto"),
+            {"block_n": 128},
+            "wide DMA needs block_n 64",
+        ),
+    ],
+)
+def test_knobs_that_the_kernel_rejects(library, given, pins, cause):
+    model = ModelLibrary(load_profile(library))
+    assert cause in model.rebuild(model.dispatch(shape_from_record(given)), pins, full=True).reason
+
+
+def test_an_undescribed_target_is_not_said_to_be_unsupported(on_shapes):
+    result = on_shapes("check", "flash-attention-2", [shape()], "--arch", "gfx942")
+    assert (result.status, "not described" in result.out) == (1, True)
+    assert "gfx942 is not described by flash-attention-2" in result.err
+    assert "does not run" not in result.out + result.err
 
 
 def test_gfx950_falls_back_to_the_smaller_tile(verdict):

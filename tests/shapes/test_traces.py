@@ -6,6 +6,7 @@ from support.browser import chromium, visit
 from support.needs import shared_path
 from support.traces import H100, MI300X, TraceBuilder
 
+from rooflight._api.shapes import check_shapes
 from rooflight.core.ops import Attention
 from rooflight.core.tensor import BF16, FP8
 from rooflight.shapes.mining.traces import shape_of
@@ -136,7 +137,7 @@ def test_the_report_says_which_time_a_library_cannot_serve(cli, tmp_path):
     assert not coverage_findings(plain)
 
 
-def test_a_library_is_judged_on_the_traces_target_where_it_runs(cli, tmp_path):
+def test_a_library_is_judged_on_the_traces_target_where_that_is_described(cli, tmp_path):
     libraries = "--library", "pytorch-flash", "--library", "rocke-gfx950"
     report = cli("report", constructed(tmp_path, H100), *libraries, "--json", "-").json
     found = report["attention_coverage"]["libraries"]
@@ -144,7 +145,40 @@ def test_a_library_is_judged_on_the_traces_target_where_it_runs(cli, tmp_path):
         ("sm90", None),
         ("gfx950", "sm90"),
     ]
-    assert "does not run on sm90" in coverage_findings(report)[1]["evidence"]
+    assert "sm90 is not described" in coverage_findings(report)[1]["evidence"]
+
+
+def test_mined_shapes_are_judged_on_their_traces_architecture(cli, tmp_path):
+    traces = []
+    for name, device, size in (("amd", MI300X, 512), ("nvidia", H100, 384)):
+        builder = TraceBuilder(device)
+        attention(builder, [1, 8, 512, size], size)
+        attention(builder, [1, 8, 512, 320], 1)
+        (tmp_path / name).mkdir()
+        traces += ["--trace", builder.save(tmp_path / name)]
+
+    def judged(sources, library, *flags):
+        cli("shapes", "mine", *sources, "--out", tmp_path / "s.json")
+        shapes = "--shapes", tmp_path / "s.json"
+        result = cli("shapes", "check", "--profile", library, *shapes, *flags, "--json", "-")
+        rows = result.json["shapes"]
+        return {row["shape"]["hdim_q"]: (row["arch"], row["outcome"]) for row in rows}, result.err
+
+    # PyTorch's flash back end takes head sizes up to 512 on ROCm, and 256 on CUDA.
+    assert judged(traces[:2], "pytorch-flash")[0][512] == ("gfx942", "servable")
+    assert check_shapes(tmp_path / "s.json", "pytorch-flash")["arch"] == "gfx942"
+    given = "--profile", "pytorch-flash", "--shapes", tmp_path / "s.json"
+    both = cli("shapes", "reconcile", *given, "--reference", "pytorch-efficient", "--json", "-")
+    assert both.json["both_serve"] == 2
+    assert judged(traces[:2], "pytorch-flash", "--arch", "sm90")[0][512] == ("sm90", "declined")
+    assert judged(traces[:2], "flash-attention-2")[0][512] == ("gfx942", "not_described")
+    assert judged(traces, "pytorch-flash")[0] == {
+        512: ("gfx942", "servable"),
+        384: ("sm90", "declined"),
+        320: ("sm90", "declined"),
+    }
+    found, warning = judged(traces[:2], "rocke-gfx950")
+    assert (found[512][0], "traced on gfx942" in warning) == ("gfx950", True)
 
 
 def test_without_attention_nothing_is_claimed(cli, tmp_path):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rooflight.core.schemas.shapes import GapRecord, VerdictRecord
@@ -66,14 +66,20 @@ class Gap:
 class Coverage:
     profile: Profile
     verdicts: list[Verdict]
+    # By shape number, where the shapes were not all judged on the profile's target.
+    targets: dict[int, str] = field(default_factory=dict)
+
+    def target_of(self, verdict: Verdict) -> str | None:
+        return self.targets.get(verdict.number, self.profile.target)
 
     @property
     def served(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.answer.served]
 
     def counts(self) -> dict[Outcome, int]:
+        """`not_described` is no verdict of the library's, so it is listed only where it occurs."""
         found = Counter(verdict.answer.outcome for verdict in self.verdicts)
-        return {outcome: found[outcome] for outcome in OUTCOMES}
+        return {name: found[name] for name in OUTCOMES if found[name] or name != "not_described"}
 
     def gpu_ns(self, outcome: Outcome | None = None) -> int | None:
         """None when no shape of the corpus has a time."""

@@ -9,7 +9,13 @@ from rooflight.core.schemas.shapes import Spec as Spec
 from rooflight.shapes.profile import Profile
 from rooflight.shapes.shape import Scalar, Shape
 
-OUTCOMES: tuple[Outcome, ...] = ("servable", "declined", "refused", "out_of_contract")
+OUTCOMES: tuple[Outcome, ...] = (
+    "servable",
+    "declined",
+    "refused",
+    "out_of_contract",
+    "not_described",
+)
 
 
 class Answer(msgspec.Struct, gc=False):
@@ -72,5 +78,14 @@ def contract_breach(profile: Profile, shape: Shape) -> Answer | None:
     return Answer("out_of_contract", reason, "layout")
 
 
+def undescribed_target(profile: Profile) -> Answer | None:
+    """The library may well run there. A live dispatcher can say for itself."""
+    if profile.is_live or profile.describes_target:
+        return None
+    return Answer("not_described", f"{profile.target} is not described by this profile", "target")
+
+
 def ask(library: Library, shape: Shape) -> Answer:
-    return contract_breach(library.profile, shape) or library.dispatch(shape)
+    if breach := contract_breach(library.profile, shape):
+        return undescribed_target(library.profile) or breach
+    return library.dispatch(shape)

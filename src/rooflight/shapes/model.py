@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 from rooflight.core.errors import RooflightError
@@ -16,7 +15,7 @@ from rooflight.shapes.expression import (
     Scope,
     parse_expression,
 )
-from rooflight.shapes.library import Answer, Outcome, Spec
+from rooflight.shapes.library import Answer, Outcome, Spec, undescribed_target
 from rooflight.shapes.profile import Profile, Rule, Variant
 from rooflight.shapes.shape import REQUEST_KEYS, Scalar, Shape
 
@@ -45,10 +44,6 @@ class _Recipe:
     computed: dict[str, Expression]
 
 
-def runs_on(profile: Profile, arch: str) -> bool:
-    return any(fnmatchcase(arch, pattern) for pattern in profile.runs_on)
-
-
 class ModelLibrary:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
@@ -60,7 +55,7 @@ class ModelLibrary:
             "rocm": arch.startswith("gfx"),
         }
         self._defaults = profile.request.defaults | self._machine
-        self._runs_here = not arch or runs_on(profile, arch)
+        self._undescribed = undescribed_target(profile)
         self._request_names = {*_SHAPE_NAMES, *self._defaults}
         self._recipes = [self._recipe(one) for one in profile.variants or [Variant("default")]]
         self._any_preferred = any(one.preferred for one in self._recipes)
@@ -150,8 +145,8 @@ class ModelLibrary:
         }
 
     def dispatch(self, shape: Shape) -> Answer:
-        if not self._runs_here:
-            return Answer("declined", f"does not run on {self._machine['arch']}", "target")
+        if self._undescribed:
+            return self._undescribed
         scope = self._scope(shape)
         if failed := self._first_failure(self._request_checks, scope):
             return _rejection("refused", failed, scope)

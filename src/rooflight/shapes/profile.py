@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
@@ -154,9 +155,17 @@ class Profile(Struct):
         return self.request.defaults.get("arch") or self.arch
 
     @property
-    def runs_on(self) -> list[str]:
-        """Patterns for the targets that the library supports."""
+    def described_targets(self) -> list[str]:
+        """Patterns for the targets on which the rules are known to hold."""
         return self.targets or [self.target or "*"]
+
+    @property
+    def describes_target(self) -> bool:
+        # The suffix of sm90a names a set of instructions, not another GPU.
+        names = (self.target, re.sub(r"(?<=^sm)(\d+)[a-z]$", r"\1", self.target or ""))
+        return not self.target or any(
+            fnmatchcase(name or "", pattern) for name in names for pattern in self.described_targets
+        )
 
     @property
     def lacks_canonical_values(self) -> bool:
@@ -196,12 +205,13 @@ class Profile(Struct):
         }
 
     def on_target(self, arch: str) -> "Profile":
-        # Drivers write sm_90, and gfx942:sramecc+:xnack-.
-        arch = arch.strip().lower().replace("sm_", "sm").partition(":")[0]
+        arch = target_name(arch)
         request = msgspec.structs.replace(
             self.request, defaults=self.request.defaults | {"arch": arch}
         )
-        return msgspec.structs.replace(self, arch=arch, request=request, targets=self.runs_on)
+        return msgspec.structs.replace(
+            self, arch=arch, request=request, targets=self.described_targets
+        )
 
     def error(self, cause: str, place: str | None = None, hint: str = _HINT) -> RooflightError:
         return RooflightError(cause, path=self.path, place=place, hint=hint)
@@ -210,6 +220,11 @@ class Profile(Struct):
 # Seen in hipDNN's profiles, for tools that Rooflight does not replace.
 _IGNORED_KEYS = ("bundle", "graph_match", "delegates_to_existing_plan")
 _KEYS = (*Profile.__struct_fields__[2:], *_IGNORED_KEYS)
+
+
+def target_name(arch: str) -> str:
+    """Drivers write sm_90, and gfx942:sramecc+:xnack-."""
+    return arch.strip().lower().replace("sm_", "sm").partition(":")[0]
 
 
 def bundled_names() -> list[str]:

@@ -22,6 +22,7 @@ from rooflight.shapes.reconcile import (
     read_recorded,
 )
 from rooflight.shapes.shape import Entry
+from rooflight.shapes.traced_targets import on_traced_target
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,13 @@ class Reconciliation:
 
 
 @contextmanager
-def open_reference(ours: Profile, name: str | None, options: LiveOptions) -> Iterator[Reference]:
+def open_reference(
+    ours: Profile, name: str | None, entries: list[Entry], options: LiveOptions
+) -> Iterator[Reference]:
     if name is not None and (recorded := read_recorded(find_profile(name))):
         yield Reference(name, recorded)
         return
-    profile = ours if name is None else load_profile(name)
+    profile = ours if name is None else on_traced_target(load_profile(name), entries)
     registry = profile.reference_candidates
     if registry and (name is None or (profile.is_live and not profile.dispatch)):
         defaults = (profile.reference_request or profile.request).defaults

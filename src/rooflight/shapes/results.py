@@ -6,7 +6,6 @@ from rooflight.core.documents import stamp
 from rooflight.core.schemas.shapes import CheckDocument, MatrixDocument, MatrixRow
 from rooflight.shapes.catalog import Catalog
 from rooflight.shapes.check import Coverage
-from rooflight.shapes.library import OUTCOMES
 from rooflight.shapes.shape import microseconds
 
 
@@ -30,15 +29,17 @@ def check_record(coverage: Coverage, catalog: Catalog | None) -> CheckDocument:
         "declined": counts["declined"],
         "refused": counts["refused"],
         "out_of_contract": counts["out_of_contract"],
+        "not_described": counts.get("not_described", 0),
         "catalog_entries": len(kernels) if catalog else None,
         "dropped_combinations": dict(catalog.dropped) if catalog else {},
-        "gpu_us": {outcome: microseconds(coverage.gpu_ns(outcome)) for outcome in OUTCOMES},
+        "gpu_us": {outcome: microseconds(coverage.gpu_ns(outcome)) for outcome in counts},
         "gaps": [gap.record() for gap in coverage.gaps()],
         "caveats": coverage.caveats(),
         "spec_fields": {"varying": varying, "constant": constant},
         "shapes": [
             {
                 **verdict.record(),
+                "arch": coverage.target_of(verdict),
                 "kernels": needed[verdict.number],
                 "per_shape": verdict.number in baked,
             }

@@ -10,7 +10,6 @@ from rooflight.shapes.check import Coverage, Verdict
 from rooflight.shapes.library import Answer, Library, ask
 from rooflight.shapes.live.client import LiveOptions
 from rooflight.shapes.mining.traces import TimedAttention, reason_to_skip, shape_of
-from rooflight.shapes.model import runs_on
 from rooflight.shapes.opening import open_library
 from rooflight.shapes.profile import load_profile
 from rooflight.shapes.shape import Entry, Shape
@@ -24,7 +23,7 @@ class TraceCoverage:
     # The numbers of the given rows behind each verdict, and behind each reason for having none.
     rows: list[list[int]]
     unchecked: dict[str, list[int]]
-    # The trace's own target, when the library does not run there and was judged on its default.
+    # The trace's own target, when the profile does not describe it and its default was used.
     foreign_arch: str | None
 
     @property
@@ -43,7 +42,7 @@ def cover_trace(name: str, timed: Mapping[int, TimedAttention], arch: str | None
     profile, foreign_arch = load_profile(name), None
     if arch:
         here = profile.on_target(arch)
-        if runs_on(profile, str(here.target)):
+        if here.describes_target:
             profile = here
         else:
             foreign_arch = here.target

@@ -26,6 +26,7 @@ from rooflight.shapes.profile import bundled_names, load_profile, load_profiles
 from rooflight.shapes.results import check_record, matrix_record
 from rooflight.shapes.shape import StopError
 from rooflight.shapes.shapefile import read_shapes
+from rooflight.shapes.traced_targets import check_as_traced, on_traced_target
 
 __all__ = [
     "DispatcherError",
@@ -81,8 +82,8 @@ def check_libraries(
 
     coverages, outcomes = [], []
     for profile in profiles:
-        with open_library(profile, live) as library:
-            coverages.append(check(library, entries))
+        with open_library(profile if arch else on_traced_target(profile, entries), live) as library:
+            coverages.append((check if arch else check_as_traced)(library, entries))
             outcomes.append(_conclude(library, coverages[-1], pins, wishes))
     if len(profiles) == 1:
         return outcomes[0]
@@ -114,7 +115,11 @@ def _conclude(
         parts.append(_write_catalog(catalog, coverage, wishes.out, knobs, wishes))
     document = check_record(coverage, catalog) if wishes.json_path is not None else None
     problem = None
-    if not served:
+    if coverage.counts().get("not_described") == len(coverage.verdicts):
+        problem = (
+            f"{profile.target} is not described by {profile.name}; --arch picks another target"
+        )
+    elif not served:
         problem = "no shape is servable" + (", so no catalog was written" if wishes.out else "")
     elif catalog and not catalog.members:
         problem = "every knob combination was rejected, so there is no catalog"

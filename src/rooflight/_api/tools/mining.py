@@ -64,6 +64,9 @@ def mine_shapes(
     check_outputs(outputs, [*(path for paths in sources for path in paths), capture, model_config])
     harvest = Harvest(strict=strict, all_dtypes=all_dtypes)
     _read(sources, harvest, arch, include_windowed, capture, model_config)
+    if harvest.doubts:
+        others = len(harvest.doubts) - 1
+        _warn(harvest.doubts[0] + (f" ({counted(others, 'more graph')} like it)" if others else ""))
     check_outputs(outputs, _namesakes(harvest, outputs))
 
     entries, document = list(harvest.entries.values()), harvest.record()
@@ -106,20 +109,20 @@ def _read(
         for entry in read_shapes(path):
             harvest.add("shapes", path, entry)
     for path in sources.traces:
-        mine_trace(path, _attention_rows(path, capture, model_config), harvest)
+        mine_trace(path, *_attention_rows(path, capture, model_config), harvest)
 
 
 def _attention_rows(
     path: str, capture: str | None, model_config: str | None
-) -> Iterable[TimedAttention]:
-    """The report's own rows, so that the times are the same."""
+) -> tuple[Iterable[TimedAttention], str | None]:
+    """The report's own rows, so that the times are the same, and the trace's architecture."""
     from rooflight._api.report import analyze
-    from rooflight.findings.rules.attention_coverage import timed_attention
+    from rooflight.findings.rules.attention_coverage import arch_of, timed_attention
 
     analysis = analyze(path, capture=capture, model_config=model_config)._analysis
     for warning in analysis.trace.warnings:
         warnings.warn(f"{path}: {warning.text}", stacklevel=2)
-    return timed_attention(analysis).values()
+    return timed_attention(analysis).values(), arch_of(analysis)
 
 
 def _beside(output: str) -> str | None:

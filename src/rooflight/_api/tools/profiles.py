@@ -21,6 +21,7 @@ from rooflight.shapes.reference import open_reference, reconcile_with
 from rooflight.shapes.shape import StopError
 from rooflight.shapes.shapefile import read_shapes
 from rooflight.shapes.surface import check_surfaces, markdown_table, read_surfaces, source_files
+from rooflight.shapes.traced_targets import on_traced_target
 
 
 def reconcile_profile(
@@ -36,9 +37,13 @@ def reconcile_profile(
     allow_empty: bool,
 ) -> Outcome[ReconcileDocument]:
     ours, entries = load_profile(profile), read_shapes(shapes)
+    ours = on_traced_target(ours, entries)
     forced = read_declines(declines, entries) if declines and entries else {}
     check_outputs([json_path], ours.files)
-    with open_library(ours, live) as library, open_reference(ours, reference, live) as theirs:
+    with (
+        open_library(ours, live) as library,
+        open_reference(ours, reference, entries, live) as theirs,
+    ):
         result = reconcile_with(library, theirs, entries, forced, boundaries)
     if result.probably_misconfigured and not allow_empty:
         raise ours.error(
@@ -68,6 +73,7 @@ def sweep_profile(
     per_shape: bool,
 ) -> Outcome[SweepDocument]:
     chosen, entries = load_profile(profile), read_shapes(shapes)
+    chosen = on_traced_target(chosen, entries)
     if not plan and not per_shape:
         chosen.runtime_fields()
     if not plan and out_dir:

@@ -25,7 +25,7 @@ def check(
     ],
     shapes: options.ShapesOption,
     arch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The target, such as sm80 or gfx942.")
+        str | None, typer.Option(metavar="NAME", help="The target, such as sm80; else the traces'.")
     ] = None,
     report_gaps: Annotated[
         bool, typer.Option("--report-gaps", help="List the unserved shapes by reason.")

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from rooflight.core.documents import Json, Stamped
 
-Outcome = Literal["servable", "declined", "refused", "out_of_contract"]
+Outcome = Literal["servable", "declined", "refused", "out_of_contract", "not_described"]
 Bucket = Literal["both_serve", "both_decline", "only_reference", "only_ours", "out_of_contract"]
 # A shape has hipDNN's request keys, and any further ones that its file gives.
 ShapeRecord = Json
@@ -62,6 +62,7 @@ class VerdictRecord(TypedDict):
 
 
 class CheckedShape(VerdictRecord):
+    arch: str | None
     kernels: list[str]
     per_shape: bool
 
@@ -96,6 +97,7 @@ class CheckDocument(Stamped):
     declined: int
     refused: int
     out_of_contract: int
+    not_described: int
     catalog_entries: int | None
     dropped_combinations: dict[str, int]
     gpu_us: dict[Outcome, float | None]

@@ -31,12 +31,22 @@ def timed_attention(analysis: Analysis) -> dict[int, "TimedAttention"]:
     return found
 
 
+def arch_of(analysis: Analysis) -> str | None:
+    """A trace may give its architecture although the GPU is not one that can be rated."""
+    hint = analysis.trace.device_hint
+    if analysis.device and analysis.device.arch:
+        return analysis.device.arch
+    if hint.vendor == "nvidia" and hint.capability:
+        return "sm_{}{}".format(*hint.capability)
+    return hint.arch
+
+
 def coverages(analysis: Analysis) -> list["TraceCoverage"]:
     if not analysis.libraries:
         return []
     from rooflight.shapes.traced import cover_trace
 
-    timed, arch = timed_attention(analysis), analysis.device.arch if analysis.device else None
+    timed, arch = timed_attention(analysis), arch_of(analysis)
     return [cover_trace(str(name), timed, arch) for name in dict.fromkeys(analysis.libraries)]
 
 
@@ -101,7 +111,7 @@ def _limits(analysis: Analysis, found: "TraceCoverage") -> Iterator[str]:
         yield f"Another {time} was not checked ({'; '.join(found.unchecked)})."
     if found.foreign_arch:
         target = found.coverage.profile.target
-        yield f"Judged on {target}: the library does not run on {found.foreign_arch}."
+        yield f"Judged on {target}: {found.foreign_arch} is not described by the profile."
 
 
 RULE = Rule("attention-coverage", find, most=100)

@@ -20,7 +20,13 @@ _SOURCES = {
     "shapes": "shapes files",
     "trace": "traces",
 }
-_MARKS = {"servable": "Y", "declined": "d", "refused": "r", "out_of_contract": "o"}
+_MARKS = {
+    "servable": "Y",
+    "declined": "d",
+    "refused": "r",
+    "out_of_contract": "o",
+    "not_described": "?",
+}
 _FEW, _MANY = 5, 25
 
 
@@ -44,6 +50,13 @@ def capped(lines: Sequence[str], limit: int, indent: str) -> list[str]:
 
 def heading(profile: Profile) -> str:
     return shorten(profile.name + (f" on {profile.target}" if profile.target else ""), WIDTH)
+
+
+def _judged_on(coverage: Coverage) -> str:
+    if not coverage.targets:
+        return heading(coverage.profile)
+    targets = ", ".join(sorted({str(coverage.target_of(verdict)) for verdict in coverage.verdicts}))
+    return shorten(f"{coverage.profile.name} on {targets}", WIDTH)
 
 
 def mined(harvest: Harvest) -> str:
@@ -87,7 +100,7 @@ def checked(coverage: Coverage, catalog: Catalog | None) -> str:
     remark = "" if total is None else f"{format_ns(total)} of GPU time"
     if total is not None and (untimed := sum(v.entry.gpu_ns is None for v in coverage.verdicts)):
         remark += f"; {untimed:,} without a time"
-    lines = [heading(coverage.profile), count_line("shapes in", len(coverage.verdicts), remark)]
+    lines = [_judged_on(coverage), count_line("shapes in", len(coverage.verdicts), remark)]
     for outcome, count in coverage.counts().items():
         share = _time(coverage.gpu_ns(outcome), total) if count else ""
         lines.append(count_line(words(outcome), count, share))
@@ -161,12 +174,20 @@ def per_shape_lines(catalog: Catalog, coverage: Coverage) -> list[str]:
 
 def matrix(coverages: list[Coverage]) -> str:
     total = coverages[0].gpu_ns()
-    summary: list[list[object]] = [["", "", *map(words, OUTCOMES), "time" if total else ""]]
+    outcomes = [outcome for outcome in OUTCOMES if outcome != "not_described"]
+    summary: list[list[object]] = [["", "", *map(words, outcomes), "time" if total else ""]]
+    unknown = []
     for number, coverage in enumerate(coverages, 1):
+        counts = coverage.counts()
         share = format_share((coverage.gpu_ns("servable") or 0) / total) if total else ""
-        counts = map(str, coverage.counts().values())
-        summary.append([number, shorten(heading(coverage.profile), 28), *counts, share])
-    lines = table(summary, ">2 <28 > > > > >6", gap=1)
+        cells = [*(str(counts[outcome]) for outcome in outcomes), share]
+        if undescribed := counts.get("not_described"):
+            unknown.append(
+                f"   {number}: the target of {counted(undescribed, 'shape')} is not described"
+            )
+            cells = ["-"] * len(cells) if undescribed == len(coverage.verdicts) else cells
+        summary.append([number, shorten(_judged_on(coverage), 28), *cells])
+    lines = table(summary, ">2 <28 > > > > >6", gap=1) + unknown
     if total:
         lines.append("   time: the share of GPU time that is servable")
     rows = list(zip(*(coverage.verdicts for coverage in coverages), strict=True))
@@ -183,6 +204,8 @@ def matrix(coverages: list[Coverage]) -> str:
     header, *body = table([numbers, *marks], ">2 " * len(coverages) + "<", gap=1)
     lines += [header, *capped(body, 2 * _MANY, "  ")]
     lines.append("Y servable, y with a caveat, d declined, r refused, o out of contract")
+    if unknown:
+        lines.append("? not described: the library may run there")
     return "\n".join(lines)
 
 
@@ -203,7 +226,7 @@ def rules(profile: Profile) -> str:
         "title": profile.title,
         "describes": profile.describes,
         "file": str(profile.files[0]),
-        "targets": ", ".join(profile.runs_on),
+        "targets": ", ".join(profile.described_targets),
         "layouts": ", ".join(contract.layouts or ["any"]),
         "features": ", ".join(contract.features or ["none"]),
         "variants": ", ".join(variant.name for variant in profile.variants),

@@ -82,6 +82,11 @@ rules:
     stage: spec
     require: lds_k_group_pad >= 0 and lds_k_group_pad % 8 == 0
     message: lds_k_group_pad must be a multiple of 8, and not negative
+  - id: persistent-grid
+    stage: spec
+    when: persistent
+    require: num_persistent > 0
+    message: num_persistent must be positive
   - id: query-tile
     stage: spec
     when: not ragged
@@ -107,6 +112,7 @@ rules:
     when: causal_bottom_right
     require: causal and seqlen_q <= seqlen_kv
     message: a bottom-right diagonal needs at least as many keys as queries
+    source: a later port of the kernel
 
   - id: tile-ratio
     require: block_m % block_n == 0

@@ -3,7 +3,7 @@ name: ck
 title: Composable Kernel's tile FMHA, forward
 describes: ROCm/rocm-libraries 00e4a660, the README of example/ck_tile/01_fmha
 arch: gfx942
-targets: [gfx9*]
+targets: [gfx90a, gfx942, gfx950, gfx1250]
 
 # It takes any batch, head and token strides, so no layout is required.
 graph_contract:
@@ -16,6 +16,10 @@ rules:
   - id: dtype
     require: dtype in ('bf16', 'fp16', 'fp32', 'fp8', 'fp8_e4m3', 'fp8_e4m3_fnuz')
     message: dtype must be bf16, fp16, fp32 or fp8
+  - id: fp8
+    when: dtype in ('fp8', 'fp8_e4m3', 'fp8_e4m3_fnuz')
+    require: arch != 'gfx90a'
+    message: fp8 needs gfx942, gfx950 or gfx1250
   - id: head-size
     require: hdim_q <= 256 and hdim_v <= 256
     message: head sizes must be at most 256

@@ -1,9 +1,10 @@
 profile_version: 1
 name: flash-attention-2
 title: FlashAttention-2, forward
-describes: Dao-AILab/flash-attention 0251105a, at the C++ entry in csrc/flash_attn
+describes: Dao-AILab/flash-attention 054cf4b8, at the C++ entry in csrc/flash_attn (CUDA only)
 arch: sm90
-targets: [sm8?, sm90]
+# It is built for 80, 90, 100, 110 and 120.
+targets: ["sm[5-9]?", "sm1[0-2]?"]
 
 graph_contract:
   features:
@@ -12,6 +13,9 @@ graph_contract:
      window_bottom_right, window_right]
 
 rules:
+  - id: target
+    require: sm >= 80
+    message: needs sm80 or later
   - id: dtype
     require: dtype in ('bf16', 'fp16')
     message: dtype must be bf16 or fp16

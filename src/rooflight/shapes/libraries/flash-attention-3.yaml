@@ -1,9 +1,10 @@
 profile_version: 1
 name: flash-attention-3
 title: FlashAttention-3, forward
-describes: Dao-AILab/flash-attention 0251105a, at the C++ entry in hopper
+describes: Dao-AILab/flash-attention 01d6dd19, at the C++ entry in hopper
 arch: sm90
-targets: [sm8?, sm90]
+# Its entry admits later GPUs too, but its kernels are written for these.
+targets: ["sm[5-8]?", sm90]
 
 graph_contract:
   features:
@@ -16,6 +17,9 @@ terms:
   is_fp8: dtype in ('fp8_e4m3', 'fp8')
 
 rules:
+  - id: target
+    require: sm >= 80
+    message: needs sm80 or later
   - id: dtype
     require: dtype in ('bf16', 'fp16') or (is_fp8 and sm == 90)
     message: dtype must be bf16, fp16 or, on Hopper, fp8 e4m3
@@ -30,6 +34,10 @@ rules:
     require: >
       sm == 90 and ((128 < hdim_q <= 192 and 96 < hdim_v <= 128) or (hdim_q <= 64 and hdim_v <= 512))
     message: V's head size may differ only on Hopper, near 192/128 or with Q's at most 64
+  - id: wide-value
+    when: hdim_v > 256
+    require: not is_fp8
+    message: a V head size above 256 needs bf16 or fp16
   - id: head-groups
     require: nhead_q % nhead_k == 0
     message: query heads must be a multiple of key/value heads

@@ -12,7 +12,7 @@ request:
 
 terms:
   padded_columns: block_n + v_row_pad
-  k_bytes: (272 if head_size == 128 else 136) * block_n
+  k_bytes: (272 if head_size == 128 else 128 + lds_k_group_pad) * block_n
   v_bytes: >
     2 * head_size * padded_columns if use_cfvst else (272 if head_size == 128 else 128) * block_n
 
@@ -50,6 +50,14 @@ rules:
   - id: v-row-pad
     require: v_row_pad >= 0 and v_row_pad % 4 == 0
     message: v_row_pad must be a multiple of 4, and not negative
+  - id: transposed-v-size
+    when: use_cfvst
+    require: head_size == 128
+    message: V can be transposed only at head size 128
+  - id: swizzle-needs-transposed-v
+    when: use_v_swizzle
+    require: use_cfvst
+    message: the swizzle needs a transposed V
   - id: transposed-v
     when: use_cfvst
     require: (block_n // 2) * (head_size // 2) % (64 * waves) == 0
@@ -73,6 +81,8 @@ sweep:
     values: [false, true]
     hazard: Pinning it discards the kernel's own policy for every shape.
 
+# The kernel also reads both head counts at launch, on either grid. The catalog keeps them in its
+# key, and a persistent kernel's lengths too, so it may list more kernels than it must.
 source: kernels/gfx942/attention_dense.py
 metadata_fields: &catalog_key
   [dtype, head_size, num_query_heads, num_kv_heads, causal, batch, seqlen_q, seqlen_kv,

@@ -38,12 +38,12 @@ variants:
     when: may_persist
     prefer: should_persist
     set: {persistent: true}
-  - name: wide-128
-    when: may_go_wide
-    set: {block_m: 128, persistent: true, wide_lds_dma: true}
   - name: persistent-128
     when: may_persist
     set: {block_m: 128, persistent: true}
+  - name: wide-128
+    when: may_go_wide
+    set: {block_m: 128, persistent: true, wide_lds_dma: true}
 
 rules:
   - id: tile-rows
@@ -62,6 +62,11 @@ rules:
     when: wide_lds_dma
     require: persistent and not ragged
     message: wide DMA needs a persistent grid and lengths that the tile divides
+  - id: wide-dma-tile
+    stage: spec
+    when: wide_lds_dma
+    require: block_n == 64 and lds_k_group_pad == 8 and lds_v_row_pad == 32
+    message: wide DMA needs block_n 64, and pads of 8 for K and 32 for V
 
   # The native matcher is narrower than the dispatcher.
   - id: engine-modes

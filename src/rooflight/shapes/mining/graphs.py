@@ -72,10 +72,12 @@ def _mine_graph(graph: Graph, file: File, harvest: Harvest, case: str | None = N
     name = file.stem if graph.name is None else graph.name
     of_case: _Case = {} if case is None else {"case": case}
     try:
-        shape, mask = read_sdpa(graph, harvest)
+        shape, mask, doubt = read_sdpa(graph, harvest)
     except UnusableError as error:
         harvest.exclude(file.path, error, graph=name, **of_case)
         return
+    if doubt:
+        harvest.doubts.append(f"{file.path}: {doubt}")
     provenance = {
         "source": _SOURCE,
         "suite": file.folder_name,

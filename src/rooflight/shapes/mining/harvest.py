@@ -45,6 +45,8 @@ class Harvest:
     excluded_by_fault: dict[str, list[Exclusion]] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
     skipped_ns: int = 0
+    # Why shapes that were kept may not be what their files mean.
+    doubts: list[str] = field(default_factory=list)
     # Shapes found in each kind of source, before merging.
     mined: dict[str, int] = field(default_factory=dict)
     # The files that shapes or exclusions came from, which no output may replace.

@@ -43,6 +43,7 @@ class Tensor(msgspec.Struct, gc=False):
     strides: Any = None
     data_type: Any = None
     ragged_offset_tensor_uid: Any = None
+    ragged_offset_multiplier: Any = None
 
 
 class Node(msgspec.Struct, gc=False):
@@ -58,8 +59,8 @@ class Graph(msgspec.Struct, gc=False):
     nodes: list[Node] | None = None
 
 
-def read_sdpa(graph: Graph, harvest: Harvest) -> tuple[Shape, dict[str, Any]]:
-    """The shape, and the attributes that its mask was read from."""
+def read_sdpa(graph: Graph, harvest: Harvest) -> tuple[Shape, dict[str, Any], str | None]:
+    """The shape, the attributes that its mask was read from, and any reason to doubt it."""
     if graph.tensors is None and graph.nodes is None:
         raise NotAttentionError("not a graph")
     tensors = graph.tensors or []
@@ -99,7 +100,29 @@ def read_sdpa(graph: Graph, harvest: Harvest) -> tuple[Shape, dict[str, Any]]:
         _shared_layouts(operands),
         tuple(features),
     )
-    return shape, raw_mask
+    doubts = map(_ragged_doubt, "QKV", operands, dims) if "ragged_offset" in features else ()
+    return shape, raw_mask, next(filter(None, doubts), None)
+
+
+def _ragged_doubt(role: str, tensor: Tensor, dims: Dims) -> str | None:
+    """The multiplier turns offsets into elements, so it is the size of a token, or divides it."""
+    multiplier = tensor.ragged_offset_multiplier
+    if tensor.ragged_offset_tensor_uid is None or type(multiplier) not in (int, float):
+        return None
+    _, heads, length, size = dims
+    if multiplier in (1, heads * size):
+        return None
+    is_swapped = multiplier == length * size
+    has_stride = type(tensor.strides) is list and len(tensor.strides) == 4
+    stride = tensor.strides[2] if has_stride and type(tensor.strides[2]) is int else heads * size
+    if multiplier > 0 and stride % multiplier == 0 and not is_swapped:
+        return None
+    meant = f"; it fits {length} heads and {heads} tokens, as if they were [B, S, H, D]"
+    return (
+        f"{role}'s ragged_offset_multiplier {multiplier} contradicts its dims {list(dims)}, whose "
+        f"token has {heads * size} elements{meant if is_swapped else ''}. "
+        "They are read as [B, H, S, D]"
+    )
 
 
 def _mapping(value: object, name: str) -> dict[str, Any]:

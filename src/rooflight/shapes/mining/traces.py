@@ -7,6 +7,7 @@ from pathlib import PurePath
 from rooflight.core.ops import Attention
 from rooflight.core.schemas.shapes import Origin
 from rooflight.shapes.mining.harvest import Harvest
+from rooflight.shapes.profile import target_name
 from rooflight.shapes.shape import EXTENTS, Entry, Mask, Shape, UnusableError
 
 _SOURCE = "trace"
@@ -33,7 +34,9 @@ def reason_to_skip(row: TimedAttention) -> str | None:
     return None if all(getattr(shape, name) > 0 for name in EXTENTS) else "empty call"
 
 
-def mine_trace(path: str, rows: Iterable[TimedAttention], harvest: Harvest) -> None:
+def mine_trace(
+    path: str, rows: Iterable[TimedAttention], arch: str | None, harvest: Harvest
+) -> None:
     harvest.begin(_SOURCE)
     harvest.inputs.add(path)
     for row in rows:
@@ -51,6 +54,8 @@ def mine_trace(path: str, rows: Iterable[TimedAttention], harvest: Harvest) -> N
             harvest.exclude(path, error, **where)
             continue
         origin = {"source": _SOURCE, "trace": PurePath(path).name, "path": path, **usage}
+        if arch:
+            origin["arch"] = target_name(arch)
         harvest.add(_SOURCE, path, Entry(shape, [origin], row.calls, row.gpu_ns))
 
 
