@@ -31,6 +31,7 @@ TABLES = [
 SUBJECTS = {
     "diff": "diff",
     "fold": "fold.mlir fold.onnx",
+    "gemm-kernel": "gemm-kernel gemm-kernel.checks",
     "gemm-libraries": "gemm-show gemm-normalize gemm-set gemm-merge",
     "gemm-plan": "gemm-plan report",
     "graph": "graph report",
