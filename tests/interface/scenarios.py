@@ -13,6 +13,7 @@ from fold.onnx_tools import gemma
 from gemm import builders as tensile
 from interface import inputs
 from ranks.jobs import data_parallel
+from reproduce.recorded import Recorded, T
 from shapes.builders import bench_record, graph, save, shape
 from support.gguf_models import write_model
 from support.model_traces import layered_model
@@ -70,6 +71,17 @@ def reproduce(run, folder):
         t.kernel("aten::mm", [64, 32], [32, 16], dur=900)
         t.kernel("engine::rotate", [64, 32], dur=9)
     yield run("reproduce", t.save(folder), "--out", folder / "ops.py")
+    yield run("reproduce", t.save(folder), "--format", "tunableop", "--out", folder / "gemms.csv")
+
+
+@scenario("gemm-show.trace")
+def gemms_of_a_trace(run, folder):
+    t = Recorded().run("aten::mv", T([8, 8]), T([8]))
+    for rows in (8, 16):
+        t.run("aten::mm", T([rows, 8]), T([8, 1], [1, 8]))
+    problem = {"DataType": 7, "ComputeDataType": 0, "TransposeB": False}
+    logic = tensile.logic([tensile.solution()]) | {"ProblemType": problem}
+    yield run("gemm", "show", tensile.save(folder / "logic.yaml", logic), "--trace", t.save(folder))
 
 
 @scenario("demo")

@@ -21,6 +21,7 @@ TABLES = [
     ("ranks", "JSON", "report.job", ""),
     ("diff", "JSON and Python", "diff", ""),
     ("predict", "JSON", "predict", ""),
+    ("reproduce", "JSON and Python", "reproduce", ""),
     ("graph", "JSON", "graph", ""),
     ("fold", "JSON", "fold.mlir fold.onnx", ""),
     ("gemm-plan", "JSON", "gemm-plan", "plans"),
@@ -36,6 +37,7 @@ SUBJECTS = {
     "gemm-plan": "gemm-plan report",
     "graph": "graph report",
     "record": "record.torch record.llama-cpp report",
+    "reproduce": "reproduce gemm-show.trace",
     "shapes": "shapes-check shapes-mine.out shapes-mine.bench report",
 }
 # Words in code type that stand beside keys, and are values or the names of other things.

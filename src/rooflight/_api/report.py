@@ -151,6 +151,11 @@ def analyze(
                 f"a step cannot have {count:g} {noun}", hint="Give their number, such as 4096."
             )
     inputs = [path for path in (trace, capture, model_config, execution_trace) if path is not None]
+    if not isinstance(steps, int | str | None):
+        steps = ",".join(map(str, steps))
+    named = None if isinstance(device, Device) else device
+    given = {"--steps": steps, "--capture": capture, "--device": named}
+    options = [word for pair in given.items() if pair[1] is not None for word in map(str, pair)]
     if device is not None and not isinstance(device, Device):
         inputs.append(device)
         device = load_device(device)
@@ -162,5 +167,7 @@ def analyze(
         loaded = with_execution_trace(loaded, execution_trace)
     loaded = with_serving_inputs(loaded, capture, model_config)
     analysis = analyse(loaded, device, steps, libraries)
-    analysis = replace(analysis, tokens_per_step=tokens, samples_per_step=samples)
+    analysis = replace(
+        analysis, tokens_per_step=tokens, samples_per_step=samples, options=tuple(options)
+    )
     return Report(analysis, [*inputs, *libraries])

@@ -57,6 +57,8 @@ class Analysis:
     # What a step handles on one device, if the user said so.
     tokens_per_step: float | None = None
     samples_per_step: float | None = None
+    # The command-line options that give the same steps, shapes and device again.
+    options: tuple[str, ...] = ()
 
     @cached_property
     def work(self) -> Work:

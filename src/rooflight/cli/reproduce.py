@@ -64,7 +64,7 @@ def reproduce(
         text = found.text.removesuffix("\n")
     elif out:
         found.write(out)
-        text = f"{found}\n\nWrote {out}. To run it:\n  {usage(found._document, out)}"
+        text = f"{found}\n\nWrote {out}. To run it:\n{usage(found._document, out)}"
     else:
         text = f"{found}\n\nNothing was written: give --out FILE."
     console.deliver(text, found.to_dict(), json_path, inputs=inputs)

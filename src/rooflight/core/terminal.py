@@ -1,6 +1,7 @@
 """Laying text out for a terminal: paragraphs and tables."""
 
 import re
+import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -38,6 +39,22 @@ def wrap(
         break_on_hyphens=False,
     )
     return [line.replace(_NO_BREAK, " ") for line in lines]
+
+
+def wrap_command(command: str, indent: str, first: str | None = None) -> list[str]:
+    """A shell command on lines that can be pasted. An option stays with its value."""
+    pieces: list[str] = []
+    for word in map(shlex.quote, shlex.split(command)):
+        follows_option = pieces and pieces[-1].startswith("-") and " " not in pieces[-1]
+        pieces.append(f"{pieces.pop()} {word}" if follows_option else word)
+    lines = [(indent if first is None else first) + pieces[0]]
+    for piece in pieces[1:]:
+        if len(f"{lines[-1]} {piece} \\") <= WIDTH:
+            lines[-1] += f" {piece}"
+        else:
+            lines[-1] += " \\"
+            lines.append(f"{indent}  {piece}")
+    return lines
 
 
 def table(rows: Iterable[Sequence[object]], columns: str, *, gap: int = 2) -> list[str]:

@@ -191,3 +191,5 @@ class Rule:
     most: int = 3
     # When it picks its launches. Without a turn it claims none, and runs last.
     turn: Turn | None = None
+    # The fix starts with running the ops alone, so the report gives the command for that.
+    reproduces: bool = False

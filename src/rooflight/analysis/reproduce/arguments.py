@@ -3,26 +3,16 @@
 import re
 from dataclasses import dataclass, replace
 
-from rooflight.analysis.reproduce.cases import CannotReproduceError, Case
+from rooflight.analysis.reproduce.cases import Case
 from rooflight.core.cost import UnknownCostError
 from rooflight.core.opcall import Argument, OpCall, TensorList, Unrecorded
-from rooflight.core.tensor import BOOL, FP8, INT32, INT64, DType, Tensor
+from rooflight.core.reproduction import CannotReproduceError, torch_type
+from rooflight.core.tensor import BOOL, FP32, INT32, INT64, Tensor
 from rooflight.core.trace import Direction
 from rooflight.costs.dtypes import list_dtype
 
-_ATEN = re.compile(r"aten::(\w{1,100})", re.ASCII)
+_ATEN = re.compile(r"aten::\w{1,100}", re.ASCII)
 _INDEXING = ("index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_")
-_TORCH_NAMES = {
-    **{f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "bf16": "bfloat16",
-    "fp4x2": "float4_e2m1fn_x2",
-    # A kernel that only moves elements is named by their size.
-    "1 bytes": "uint8",
-    "2 bytes": "bfloat16",
-    "4 bytes": "float32",
-    "8 bytes": "int64",
-    "16 bytes": "complex128",
-}
 
 
 @dataclass(frozen=True)
@@ -47,30 +37,29 @@ class TorchCall:
     assumed: tuple[str, ...] = ()
 
 
-def aten_name(call: OpCall) -> str:
+def is_aten(call: OpCall) -> bool:
+    return call.args is not None and bool(_ATEN.fullmatch(call.name))
+
+
+def _aten_name(call: OpCall) -> str:
     """The name under `torch.ops.aten` of a call that can be made again."""
     if call.args is None:
         raise CannotReproduceError("the trace has no op with shapes for it")
-    if not (found := _ATEN.fullmatch(call.name)):
+    if not is_aten(call):
         raise CannotReproduceError("it is not one of PyTorch's own ops")
-    return found[1]
-
-
-def float8_name(call: OpCall, position: int, arch: str | None) -> str:
-    """Which of the 8-bit types an argument has. The usual one of the GPU, if that is not known."""
-    usual = "float8_e4m3fnuz" if arch == "gfx942" else "float8_e4m3fn"
-    return str(call.attrs.get("float8_types", {}).get(position, usual))
+    return call.name.removeprefix("aten::")
 
 
 def torch_call(case: Case, arch: str | None) -> TorchCall:
-    call, op = case.call, aten_name(case.call)
+    call, op = case.call, _aten_name(case.call)
     assumed: list[str] = []
     values: list[Value] = []
     for position, argument in enumerate(call.args or ()):
         if isinstance(argument, TensorList):
             values.append(_tensors(call, argument, arch, assumed))
-        elif isinstance(argument, Tensor) and argument.dtype == FP8:
-            values.append(_operand(argument, float8_name(call, position, arch)))
+        elif isinstance(argument, Tensor):
+            dtype = torch_type(argument.dtype, call, position, arch)
+            values.append(Operand(dtype, argument.shape, argument.strides))
         else:
             values.append(_value(argument))
     if op in _INDEXING and len(values) > 1 and not isinstance(values[1], list):
@@ -85,18 +74,11 @@ def torch_call(case: Case, arch: str | None) -> TorchCall:
     return TorchCall(op, values, tuple(dict.fromkeys(assumed)))
 
 
-def _operand(tensor: Tensor, dtype: str | None = None) -> Operand:
-    name = dtype or _TORCH_NAMES.get(tensor.dtype.name, tensor.dtype.name)
-    return Operand(name, tensor.shape, tensor.strides)
-
-
 def _value(argument: Argument) -> Value:
-    if isinstance(argument, Tensor):
-        return _operand(argument)
     if isinstance(argument, tuple):
         return [_value(item) for item in argument]
     # PyTorch's options are single words. Any other text is a number that could not be read.
-    if isinstance(argument, TensorList) or (
+    if isinstance(argument, Tensor | TensorList) or (
         isinstance(argument, str) and not argument.isidentifier()
     ):
         return Unrecorded.VALUE
@@ -109,13 +91,13 @@ def _tensors(call: OpCall, listed: TensorList, arch: str | None, assumed: list[s
     try:
         dtype, assumption = list_dtype(call)
     except UnknownCostError:
-        dtype, assumption = DType("fp32", 4), "the default"
+        dtype, assumption = FP32, "the default"
     # Such a kernel gives only the size, which a neighbour's type may share.
     neighbours = [tensor.dtype for inner in call.inner for tensor in inner.tensors]
     if dtype.name.endswith("bytes"):
         alike = (found for found in (*neighbours, call.nearby_dtype) if found)
         dtype = next((found for found in alike if found.block_bytes == dtype.block_bytes), dtype)
-    name = float8_name(call, -1, arch) if dtype == FP8 else _TORCH_NAMES.get(dtype.name, dtype.name)
+    name = torch_type(dtype, call, None, arch)
     if assumption:
         assumed.append(f"a list of {name}")
     strides = listed.strides or (None,) * len(listed.shapes)
@@ -144,7 +126,7 @@ def _indices(call: OpCall, assumed: list[str]) -> Value:
             changed = (at for at, old in enumerate(own[: len(third)]) if old and not third[at])
             before = next(changed, None) if before is None else before
         elif inner.name == "aten::reshape" and before is not None and first.dtype in (INT64, INT32):
-            indices.append(_operand(first))
+            indices.append(Operand(first.dtype.name, first.shape, first.strides))
     if before is None or not 0 < len(indices) <= len(order) - before:
         assumed.append("one index on the first axis")
         return [Operand("int64", _first_axis_index(call, source))]

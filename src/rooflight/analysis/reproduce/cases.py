@@ -18,10 +18,6 @@ from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.times import MATRIX_FAMILIES, Call, Workload, estimate
 
 
-class CannotReproduceError(Exception):
-    """Raised, with the reason, for a case that a format cannot express."""
-
-
 @dataclass(frozen=True)
 class Case:
     """One op with one set of arguments. `calls` and `ns` are of a step."""
@@ -37,6 +33,11 @@ class Case:
     # For a copy between the host and the device.
     direction: str | None = None
     pageable: bool = False
+
+    @property
+    def in_tf32(self) -> bool:
+        cost = self.row.call.cost
+        return cost is not None and cost.precision == "tf32"
 
     def joined(self, other: "Case") -> "Case":
         calls = self.calls + other.calls

@@ -7,6 +7,7 @@ import typer
 
 from rooflight.cli import console
 from rooflight.cli.gemm.options import flag, one_of, option
+from rooflight.cli.progress import showing_progress
 from rooflight.core.files import check_outputs
 
 FileArgument = Annotated[
@@ -26,13 +27,22 @@ def show(
         typer.Argument(metavar="FILE", help="A TensileLite file, or a folder to search for them."),
     ],
     every: Annotated[bool, flag("--all", "List every solution or file.")] = False,
+    trace: Annotated[
+        str | None, option("FILE", "Also list this trace's GEMMs that have no exact entry.")
+    ] = None,
     json_path: console.JsonOption = None,
 ) -> None:
     """Count the solutions of a file or a folder by policy."""
     from rooflight._api.tools.gemm_files import show_library
 
-    check_outputs([json_path], [path])
-    console.deliver_outcome(show_library(path, every=every), json_path)
+    check_outputs([json_path], [path, trace])
+    shown = show_library(path, every=every)
+    if trace is not None:
+        from rooflight._api.tools.gemm_trace import with_trace
+
+        with showing_progress("reading") as progress:
+            shown = with_trace(shown, trace, every=every, progress=progress)
+    console.deliver_outcome(shown, json_path)
 
 
 def normalize(

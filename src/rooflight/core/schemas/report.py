@@ -95,6 +95,8 @@ class FindingEntry(Saving):
     op_rows: NotRequired[list[int]]
     module: NotRequired[str | None]
     frees_bytes: NotRequired[int | None]
+    identity: NotRequired[list[str]]
+    reproduce: NotRequired[str | None]
     # In the report of a job; the delay is the straggler's.
     ranks: NotRequired[list[int]]
     delay_us: NotRequired[float]

@@ -33,3 +33,29 @@ class ReproductionDocument(Stamped):
     cases: list[CaseEntry]
     left_out: list[LeftOutEntry]
     warnings: list[str]
+
+
+class TracedGemm(TypedDict):
+    op: str
+    shape: str
+    problem: str
+    # M, N, batch and K, column-major.
+    size: list[int]
+    calls: float
+    gpu_us: float
+    # With its entry, or else of its problem type.
+    file: str | None
+    lacks: str | None
+
+
+class LibraryCoverage(TypedDict):
+    """What `gemm show --trace` adds, as `trace`."""
+
+    path: str
+    architecture: str | None
+    files: int
+    gpu_us: float
+    missing_us: float
+    missing: list[TracedGemm]
+    found: list[TracedGemm]
+    left_out: list[LeftOutEntry]

@@ -106,4 +106,4 @@ def _finding(subject: Subject, worst_first: list[int], instances: Ints, best: Ti
     )
 
 
-RULE = Rule("below-roof", find)
+RULE = Rule("below-roof", find, reproduces=True)

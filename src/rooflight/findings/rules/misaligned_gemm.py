@@ -144,4 +144,4 @@ def _finding(subject: Subject, launches: Ints, paddings: dict[int, _Padding]) ->
     )
 
 
-RULE = Rule("misaligned-gemm", find, turn=Turn.PADS)
+RULE = Rule("misaligned-gemm", find, turn=Turn.PADS, reproduces=True)

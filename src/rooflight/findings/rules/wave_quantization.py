@@ -212,4 +212,4 @@ def find(subject: Subject) -> Iterator[Finding]:
     )
 
 
-RULE = Rule("wave-quantization", find)
+RULE = Rule("wave-quantization", find, reproduces=True)

@@ -21,6 +21,9 @@ _TYPE_LETTERS = {
     13: "F8B8N",
     14: "B8F8N",
     15: "F8",
+    16: "B8",
+    17: "F8B8",
+    18: "B8F8",
     21: "F4",
     24: "I4",
 }
@@ -93,3 +96,8 @@ def prefix_of(problem: Mapping[Any, Any]) -> str:
         flags,
     ]
     return "_".join(filter(None, parts))
+
+
+def stated(problem: Mapping[Any, Any], key: str) -> Any:
+    """A key's value once defaulted: a type as its letters, and False for any "off"."""
+    return _comparable(key, _defaulted(problem).get(key))

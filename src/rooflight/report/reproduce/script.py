@@ -35,14 +35,13 @@ def _literal(value: Value) -> str:
 
 
 def _fields(case: Case, call: TorchCall) -> dict[str, Value]:
-    cost = case.row.call.cost
     fields: dict[str, Value] = {
         "calls": round(case.calls, 3),
         "traced_us": us(case.whole_call_ns),
         "best_us": case.best_call_ns and us(case.best_call_ns),
         "kernel": shorten(case.row.kernel, 400),
     }
-    if cost and cost.precision == "tf32":
+    if case.in_tf32:
         fields["tf32"] = True
     if call.assumed:
         fields["assumed"] = list(call.assumed)

@@ -3,8 +3,8 @@
 import shlex
 from collections import Counter
 
-from rooflight.core.schemas.reproduce import ReproductionDocument
-from rooflight.core.terminal import table, wrap
+from rooflight.core.schemas.reproduce import LeftOutEntry, ReproductionDocument
+from rooflight.core.terminal import table, wrap, wrap_command
 from rooflight.core.text import counted, format_share, format_us, shorten
 from rooflight.report.reproduce.formats import FORMATS
 
@@ -24,7 +24,7 @@ def reproduction_summary(document: ReproductionDocument) -> str:
     rows = [
         (
             format_us(case["gpu_us"]),
-            f"{case['calls']:,.4g}" if case["calls"] < 100 else f"{case['calls']:,.0f}",
+            format_calls(case["calls"]),
             format_us(case["call_us"]),
             format_us(case["best_us"]) if case["best_us"] else "-",
             shorten(f"{case['op'].removeprefix('aten::')} {case['shape']}", 46),
@@ -38,16 +38,24 @@ def reproduction_summary(document: ReproductionDocument) -> str:
         lines += ["", "Notes"]
     for note, count in notes.most_common():
         lines += wrap(f"{counted(count, 'case')}: {note}.", "    ", "  ")
-    if left_out := document["left_out"]:
-        lines += ["", "Left out"]
+    return "\n".join([*lines, *left_out_lines(document["left_out"])])
+
+
+def left_out_lines(left_out: list[LeftOutEntry]) -> list[str]:
+    lines = ["", "Left out"] if left_out else []
     for entry in left_out[:_MOST_LEFT_OUT]:
         what = f"{shorten(entry['op'], 48)} ({format_us(entry['gpu_us'])})"
         lines += wrap(f"{what}: {entry['reason']}.", "    ", "  ")
     if rest := left_out[_MOST_LEFT_OUT:]:
         lines.append(f"  and {len(rest):,} more ({format_us(sum(op['gpu_us'] for op in rest))})")
-    return "\n".join(lines)
+    return lines
+
+
+def format_calls(calls: float) -> str:
+    return f"{calls:.3g}" if calls < 100 else f"{calls:,.0f}"
 
 
 def usage(document: ReproductionDocument, path: str) -> str:
     """The command that runs the written file."""
-    return FORMATS[document["format"]].usage.format(shlex.quote(path))
+    word = shlex.quote(f"./{path}" if path.startswith("-") else path)
+    return "\n".join(wrap_command(FORMATS[document["format"]].usage.format(word), "  "))

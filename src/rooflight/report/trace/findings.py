@@ -4,6 +4,7 @@ import numpy as np
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes.pricing import Price
+from rooflight.analysis.reproduce.command import reproduce_command
 from rooflight.core.documents import us
 from rooflight.core.schemas.report import FindingEntry, Saving, Term, TogetherEntry
 from rooflight.core.text import format_bytes, format_ns
@@ -38,6 +39,7 @@ def finding_json(analysis: Analysis, ranked: Ranked) -> FindingEntry:
     # The launches of a fix to the host are only those that waited for it.
     on_gpu = finding.edit.changes_gpu if finding.edit else finding.one_off_ns is None
     module = analysis.modules.holding_most(finding.launches) if on_gpu else None
+    reproduces = ranked.candidate.rule.reproduces
     saving = saving_json(analysis, price.saving_ns if price else None)
     return {
         "rule": ranked.rule,
@@ -61,6 +63,8 @@ def finding_json(analysis: Analysis, ranked: Ranked) -> FindingEntry:
         "op_rows": rows[rows >= 0].tolist(),
         "module": module.path if module else None,
         "frees_bytes": finding.frees_bytes,
+        "identity": list(finding.identity),
+        "reproduce": reproduce_command(analysis, finding.launches) if reproduces else None,
     }
 
 

@@ -12,7 +12,7 @@ from rooflight.core.schemas.report import (
     Saving,
 )
 from rooflight.core.schemas.sections import WhatIfEntry
-from rooflight.core.terminal import WIDTH, table, wrap
+from rooflight.core.terminal import WIDTH, table, wrap, wrap_command
 from rooflight.core.text import counted, format_share, format_us, shorten
 from rooflight.findings.ranking import TOP
 from rooflight.report.labels import (
@@ -108,6 +108,8 @@ def findings_lines(findings: list[FindingEntry], combined: Combined | None = Non
             place = shorten(f"{place}, in {module.rpartition('/')[2]}", WIDTH - 8)
         lines += wrap(f"{finding['title']}. {finding['evidence']}", " " * 8, "   Why  ")
         lines += [f"   At   {place}", *wrap(finding["action"], " " * 8, "   Fix  ")]
+        if command := finding.get("reproduce"):
+            lines += wrap_command(command, " " * 8, "   Try  ")
         if limit := finding_limit(finding):
             lines += wrap(limit, " " * 8, "   ")
     if combined and combined["findings"] > 1:
