@@ -33,5 +33,5 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev,torch,onnx,kernels,cluster]'
+	$(INSTALL) --editable '.[dev,torch,onnx,kernels,cluster,jax]'
 	@touch $@ $(VENV)/.core

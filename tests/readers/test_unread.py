@@ -42,8 +42,6 @@ def counter_recording():
         ("kernel.ncu-rep", JUNK, "Nsight Compute"),
         ("1234_results.pftrace", JUNK, "--output-format json"),
         ("starts-like-json.pftrace", b"\n{\x32\x08\x0a\x06\x08\x06" + JUNK, "--output-format json"),
-        ("host.xplane.pb", JUNK, "export_chrome_trace"),
-        ("download", b"\n\x90\x03\x12\x09/host:CPU" + JUNK, "XPlane"),
         ("1234_results.otf2", JUNK, "in place of otf2"),
         ("et.json", json.dumps(EXECUTION_TRACE).encode(), "this is a PyTorch execution trace"),
         ("ort.json", ONNX_RUNTIME, "this is an ONNX Runtime profile"),

@@ -105,6 +105,13 @@ def execution_graph(
         from rooflight.readers.execution_trace import with_execution_trace
 
         loaded = with_execution_trace(loaded, execution_trace)
+    if loaded.topology is None and loaded.framework == "jax":
+        raise RooflightError(
+            "it lacks the HLO of its programs, so it has no graph",
+            path=trace,
+            hint="Keep the jitted functions alive until the profiler stops, and leave "
+            "enable_hlo_proto on.",
+        )
     if loaded.topology is None or not loaded.topology.nodes.height:
         raise RooflightError(
             "it records no storage ids, so it has no graph",

@@ -161,7 +161,9 @@ def _source(report: Report) -> Device:
         raise RooflightError(
             "it has no GPU work to carry to another device",
             path=analysis.trace.path,
-            hint="Record the step on any GPU, with record_shapes=True.",
+            hint="Record the step on any GPU."
+            if analysis.trace.framework == "jax"
+            else "Record the step on any GPU, with record_shapes=True.",
         )
     if analysis.device is None:
         raise RooflightError(

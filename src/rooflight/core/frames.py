@@ -7,7 +7,7 @@ from functools import lru_cache
 # As the profiler writes a frame: `path/file.py(12): function`.
 _PYTHON_FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d+)\): (?P<function>.*)", re.DOTALL)
 _MACHINERY = re.compile(
-    r"^<(frozen|string)|(^|[/\\])(torch|triton|aiter|numpy|scipy|PIL|einops)[/\\]|lib[/\\]python[\d.]+[/\\]\w+\.py"
+    r"^<(frozen|string)|(^|[/\\])(torch|jax|flax|optax|triton|aiter|numpy|scipy|PIL|einops)[/\\]|lib[/\\]python[\d.]+[/\\]\w+\.py"
     r"|^(contextlib|functools|threading|typing|copy|enum|abc|inspect|runpy|queue|os|re)\.py"
     r"|^(collections|logging|multiprocessing|concurrent|importlib)[/\\]|rooflight[/\\]recorders"
     # Inductor names the files that it generates by a hash.

@@ -2,6 +2,8 @@
 
 import re
 
+# How the name of a call of a jitted JAX function starts.
+JITTED = "jit "
 # Ops that only describe or allocate a tensor.
 NO_WORK = re.compile(
     r"aten::_?(unsafe_|new_)?(empty\w*|view\w*|reshape\w*|as_strided|t|transpose|permute|expand\w*"
@@ -10,3 +12,8 @@ NO_WORK = re.compile(
     r"|size|stride|dropout|numpy_T|mT|movedim|swapaxes|unfold|diagonal|set|has_\w+"
     r"|fused_sdp_choice|nnpack_available|assert\w*|broadcast_\w+|record_stream)_?$"
 )
+
+
+def without_namespace(name: str) -> str:
+    """For the ops that are a framework's own."""
+    return name.removeprefix("aten::").removeprefix("xla::")

@@ -76,5 +76,7 @@ class Topology:
     # True when an id means the same storage in every evaluation. Otherwise only that of state
     # does, and every other kind gives way to a writer in the same evaluation.
     lasting_ids: bool = True
+    # False where a compiler has transposed and split the operands of the products.
+    rows_are_tokens: bool = True
     # What limits these edges, one sentence each, shown with the graph.
     caveats: tuple[str, ...] = ()

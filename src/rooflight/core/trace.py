@@ -117,6 +117,7 @@ OPS: Schema = {
     # Autograd's number for the node that a forward op would make next, or that a backward op runs.
     "sequence": pl.Int64,
     "forward_thread": pl.Int64,  # autograd's own id of the thread that made the node; 0 in forward
+    "stage": pl.String,  # of training, such as "backward", where the file states it
 }
 
 # Python stack frames, ordered like the ops.
@@ -228,8 +229,10 @@ class Trace:
     on_cpu: bool = False
     # True when each launch was timed from the host, with its launch and a sync.
     host_timed: bool = False
+    # True when the host's threads run one program together, such as with a thread for each GPU.
+    threads_in_step: bool = False
     # What ran the model, which decides the advice that fits.
-    framework: Literal["pytorch", "ggml"] = "pytorch"
+    framework: Literal["pytorch", "ggml", "jax"] = "pytorch"
     # The sizes that no trace holds, if the user gave the model's config.
     model_config: ModelConfig | None = None
     # Set once the replayed launches have been given the ops of a capture.

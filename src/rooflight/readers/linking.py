@@ -67,6 +67,8 @@ class Events:
     frames: pl.DataFrame = field(default_factory=pl.DataFrame)
     # If the reader found the steps itself: in order, and as many for each process that has any.
     steps: pl.DataFrame | None = None
+    # A launch's `external_id` names its op, even in a replayed graph; without one it has none.
+    launches_name_ops: bool = False
 
 
 def link(trace: Trace, events: Events) -> Trace:
@@ -95,6 +97,8 @@ def link(trace: Trace, events: Events) -> Trace:
         calls = _classify_calls(calls, launches)
     launches = _in_order(without_dependent_waits(launches, calls, trace.device_hint))
     launches = _place_launches(launches, calls, ops, marked)
+    if events.launches_name_ops:
+        launches = launches.with_columns(op=_rows_of(launches, "external_id", ops, "external_id"))
     # A launch that was moved may have been the first event.
     moved = _first_start(launches, calls, ops, frames) or 0
     rebased = pl.col("start_ns") - moved

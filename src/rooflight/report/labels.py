@@ -2,6 +2,7 @@
 
 import re
 
+from rooflight.core.op_names import without_namespace
 from rooflight.core.schemas.report import DeviceEntry, FindingEntry, OpEntry, Totals
 from rooflight.core.schemas.sections import WhatIfEntry
 from rooflight.core.text import counted, format_us
@@ -97,9 +98,9 @@ def peaks_label(device: DeviceEntry) -> str:
 
 
 def short_name(name: str) -> str:
-    """An op without `aten::`; a kernel without its namespaces, templates and parameters."""
+    """An op without its prefix; a kernel without its namespaces, templates and parameters."""
     if "<" not in name and "(" not in name:
-        return name.removeprefix("aten::")
+        return without_namespace(name)
     bare, removed = name[:2000].replace("(anonymous namespace)::", "").removeprefix("void "), 1
     while removed:
         bare, removed = _TEMPLATE.subn("", bare)

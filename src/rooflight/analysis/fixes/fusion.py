@@ -11,12 +11,12 @@ from functools import cache
 import numpy as np
 
 from rooflight.analysis.analysis import Analysis
-from rooflight.analysis.fixes import changes, graph_fusion
+from rooflight.analysis.fixes import changes, compiled_attention, graph_fusion
 from rooflight.analysis.graph.model import Graph
 from rooflight.analysis.ops.roofline import Bound
 from rooflight.analysis.ops.work import Row
 from rooflight.core.ops import Gemm
-from rooflight.core.trace import Ints, Mask, follow, ints
+from rooflight.core.trace import Ints, Mask, Trace, follow, ints
 
 _FUSABLE = {"elementwise", "reduction", "softmax", "norm", "copy"}
 # How many op calls may stand between a softmax and its products.
@@ -54,7 +54,7 @@ def find_fusable(analysis: Analysis, without: Mask | None = None) -> Fusable:
     apart = _separated(analysis, own)
     if (graph := analysis.graph) is None:
         return _by_sizes(analysis, own, apart, barred)
-    found = _by_edges(graph, own, apart, barred)
+    found = _by_edges(analysis.trace, graph, own, apart, barred)
     # Edges show nothing of calls without a node, nor of the inside of a node.
     node = graph.node_of_instance[own]
     taken = [one for group in (*found.attention, *found.chains) for one in group.instances]
@@ -72,13 +72,17 @@ def find_fusable(analysis: Analysis, without: Mask | None = None) -> Fusable:
     )
 
 
-def _by_edges(graph: Graph, own: Ints, apart: Mask, barred: Mask) -> Fusable:
+def _by_edges(trace: Trace, graph: Graph, own: Ints, apart: Mask, barred: Mask) -> Fusable:
     node = graph.node_of_instance[own]
     stretch = np.full(graph.size + 1, -1)
     stretch[node] = np.cumsum(apart)
     selected = stretch[:-1] >= 0
     small = selected & (graph.summed(lambda row: row.family not in _FUSABLE) == 0)
-    attention = graph_fusion.attention_blocks(graph, selected, small)
+    if trace.framework != "jax":
+        attention = graph_fusion.attention_blocks(graph, selected, small)
+    else:
+        # XLA has no fused attention for a CPU.
+        attention = compiled_attention.attention_blocks(trace, graph, selected & (not trace.on_cpu))
     free = small & (graph.summed(lambda row: not _is_fusable(row)) == 0)
     free[[one for block in attention for one in block.nodes]] = False
     free[node[barred & (node >= 0)]] = False

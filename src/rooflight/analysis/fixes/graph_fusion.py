@@ -49,7 +49,9 @@ def chains(graph: Graph, fusable: Mask, stretch: Ints) -> list[Fused]:
         group = further
     group[np.bincount(group, minlength=graph.size)[group] < 2] = -1
     return [
-        one for one in _traffic(graph, group, np.zeros(graph.size, np.bool_)) if one.saved_bytes
+        one
+        for one in fused_traffic(graph, group, np.zeros(graph.size, np.bool_))
+        if one.saved_bytes
     ]
 
 
@@ -64,7 +66,7 @@ def attention_blocks(graph: Graph, own: Mask, between: Mask) -> list[Fused]:
         holders, users = walk.block(softmax, taken=group)
         if users and (group[holders + users] < 0).all():
             group[holders + users], scores[holders] = softmax, True
-    return _traffic(graph, group, scores)
+    return fused_traffic(graph, group, scores)
 
 
 class _Walk:
@@ -145,7 +147,7 @@ class _Walk:
         return list(self._graph.reader[self._by_writer[first:stop]].tolist())
 
 
-def _traffic(graph: Graph, group: Ints, scores: Mask) -> list[Fused]:
+def fused_traffic(graph: Graph, group: Ints, scores: Mask) -> list[Fused]:
     """`group` has a number for each node, or -1. A read of `scores` by any group disappears too:
     a fused backward pass works them out again."""
     source, read = ints(graph.operands["source"]), ints(graph.operands["bytes"])

@@ -13,6 +13,7 @@ from rooflight.analysis.fixes import changes
 from rooflight.analysis.fixes.blocking import blocking_calls
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core.errors import RooflightError
+from rooflight.core.op_names import without_namespace
 from rooflight.core.text import counted, shorten
 from rooflight.core.trace import Ints, ints
 
@@ -79,7 +80,7 @@ def op_calls(analysis: Analysis, pattern: str) -> Ints:
     matching = [
         index
         for index, row in enumerate(rows)
-        for name in (row.name, row.name.removeprefix("aten::"), row.family, row.kernel)
+        for name in (row.name, without_namespace(row.name), row.family, row.kernel)
         if name == pattern or fnmatchcase(name, pattern)
     ]
     own = changes.own_instances(analysis)

@@ -23,6 +23,7 @@ class Graph:
     outputs: pl.DataFrame
     tensors: Sequence[Tensor]
     caveats: tuple[str, ...]
+    rows_are_tokens: bool
     # By node.
     evaluation: Ints
     dur_ns: Ints
@@ -119,6 +120,7 @@ def build_graph(trace: Trace, work: Work) -> Graph:
         outputs=_with_bytes(outputs, topology, None),
         tensors=topology.tensors,
         caveats=topology.caveats,
+        rows_are_tokens=topology.rows_are_tokens,
         evaluation=evaluation,
         dur_ns=duration.astype(np.int64),
         step=step,

@@ -74,7 +74,7 @@ def by_evaluation(graph: Graph, values: Floats) -> Floats:
 def tokens_of_evaluations(graph: Graph, figures: NodeFigures) -> list[int | None]:
     """The rows that each evaluation's first product with a weight is given."""
     tokens: list[int | None] = [None] * len(graph.step)
-    products = np.flatnonzero(figures.multiplies_weight)
+    products = np.flatnonzero(figures.multiplies_weight & graph.rows_are_tokens)
     evaluations, firsts = np.unique(graph.evaluation[products], return_index=True)
     tensor, weight = ints(graph.operands["tensor"]), graph.of_kind(OperandKind.WEIGHT)
     for evaluation, node in zip(evaluations.tolist(), products[firsts].tolist(), strict=True):

@@ -112,6 +112,10 @@ class Marks:
             )
             for name in ("thread", "start_ns")
         )
+        if trace.ops["stage"].count():
+            # Such ops have a place of their own, also where one call replays many of them.
+            thread = np.where(op >= 0, follow(ints(trace.ops["thread"]), op), thread)
+            time = np.where(op >= 0, follow(ints(trace.ops["start_ns"]), op), time)
         return thread, time
 
     def _with_process(self, wanted: Mask) -> pl.DataFrame:

@@ -51,7 +51,7 @@ class Modules:
     def instance_at(self, thread: Ints, times: Ints) -> Ints:
         """Backward work goes to the module whose forward op made its node."""
         found = self.tree.at(thread, times)
-        if not self.folded:
+        if not (self.folded and self._marks.is_backward.any()):
             return found
         back = np.flatnonzero(self._stages.at(thread, times) == Stage.BACKWARD)
         if len(back):

@@ -88,6 +88,8 @@ class Stages:
 
 def find_stages(trace: Trace, marks: Marks) -> Stages:
     ops, frames, (thread, time) = trace.ops, marks.frames, marks.issued
+    if ops["stage"].count():
+        return _as_stated(trace, marks)
     driving = np.unique(np.append(thread, ints(trace.steps["thread"]))).tolist()
     loaders = pl.concat([_named(ops, LOADER_OP), _named(frames, LOADER_FRAME)])
     optimizer = pl.concat([_named(ops, _OPTIMIZER_OP), _named(frames, _OPTIMIZER_FRAME)])
@@ -121,6 +123,17 @@ def find_stages(trace: Trace, marks: Marks) -> Stages:
     # A thread that launches nothing, such as one that prefetches, holds no step up by itself.
     layers = [(stage, spans.filter(pl.col("thread").is_in(driving))) for stage, spans in layers]
     return Stages(layers, _stage_at(layers, thread, time), marks.process_of_thread)
+
+
+def _as_stated(trace: Trace, marks: Marks) -> Stages:
+    uploads = trace.launches.filter(pl.col("op").is_null(), direction=Direction.TO_DEVICE)
+    layers = [(Stage.DATA, _spans(trace.calls[uploads["call"].drop_nulls()]))]
+    layers += [
+        (stage, _spans(trace.ops.filter(stage=stage.name.lower())))
+        for stage in Stage
+        if stage not in (Stage.DATA, Stage.OTHER)
+    ]
+    return Stages(layers, _stage_at(layers, *marks.issued), marks.process_of_thread)
 
 
 def _stage_at(layers: list[tuple[Stage, pl.DataFrame]], thread: Ints, times: Ints) -> Ints:

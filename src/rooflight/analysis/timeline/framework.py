@@ -14,6 +14,7 @@ class Framework(StrEnum):
     VLLM = "vLLM"
     SGLANG = "SGLang"
     GGML = "ggml"
+    JAX = "JAX"
     # Or any framework that leaves no mark in the trace.
     RUNTIME = "CUDA or HIP"
 
@@ -29,6 +30,8 @@ _GGML = r"ggml|\b(mul_mat_(vec_)?[qf]|quantize_q8_1|flash_attn_(ext|tile)_)"
 def find_framework(trace: Trace) -> Framework:
     if trace.framework == "ggml":
         return Framework.GGML
+    if trace.framework == "jax":
+        return Framework.JAX
     names = pl.concat([rows["name"].unique() for rows in (trace.launches, trace.ops, trace.frames)])
     # SGLang comes first, since it also runs vLLM's ops and writes its annotations.
     for pattern, framework in (

@@ -32,10 +32,10 @@ _OPERATOR = r"::|Backward\d*$"
 _FRAMEWORK_RANGE = (
     r"^(Optimizer\.|DistributedDataParallel|FullyShardedDataParallel|FSDP::|Torch-Compiled Region"
     r"|TorchDynamo|CompiledFunction|## Call Compiled|Pregraph bytecode|AOTDispatcher|nccl:)"
-    r"|\(dynamo_timed\)$"
+    r"|\(dynamo_timed\)$|^(jit |np\.asarray\(jax|(Batched)?DevicePut|shard_args$)"
 )
 _ENGINE_FRAME = r"(^|[/\\])(vllm|sglang|flashinfer)[/\\]"
-_TORCH_FRAME = r"(^|[/\\])(torch|triton|torchinductor_\w+)[/\\]|^nn\.Module: "
+_TORCH_FRAME = r"(^|[/\\])(torch|jax|triton|torchinductor_\w+)[/\\]|^nn\.Module: "
 # The stretches are labelled in about this many cells, and wherever a longer event starts or ends.
 _CELLS = 4000
 _LEAST_EDGE_NS = 100_000

@@ -81,6 +81,8 @@ def _lane_of_threads(trace: Trace, active: Mask) -> Ints:
     """Threads of one process join a lane unless their calls overlap it in time."""
     tables = (trace.calls, trace.ops, trace.frames)
     count = 1 + max(int(ints(rows["thread"]).max(initial=0)) for rows in tables)
+    if trace.threads_in_step:
+        return np.zeros(count, np.int64)
     thread, (start, end) = ints(trace.calls["thread"]), bounds(trace.calls)
     process = [*trace.processes, *[""] * count]
     calls_made = np.bincount(thread[active], minlength=count)

@@ -240,6 +240,8 @@ class _Walk:
         if name is None or not self.device_of_stream:
             return current
         key = (self.device_of_stream[max(current, 0)], name)
+        if self.trace.threads_in_step and key not in self.named_streams:
+            key = next((known for known in self.named_streams if known[1] == name), key)
         if key not in self.named_streams:
             self.named_streams[key] = len(self.device_of_stream)
             self.device_of_stream.append(key[0])

@@ -36,6 +36,7 @@ COMPILING = (
     r"\(dynamo_timed\)$|^(_compile\.)?compile_inner$|^entire_frame_compile$"
     r"|convert_frame\.py\(\d+\): _compile$|compile_fx\.py\(\d+\): compile_fx"
     r"|triton.compiler.compiler\.py\(\d+\): compile$"
+    r"|^jax/pjit\.py\(\d+\): cache_miss$|^backend_compile"
 )
 _IMPORTING = r"^<frozen importlib\._bootstrap>\(\d+\): _find_and_load$"
 # A stall is at least this long, and this many times what the same thing usually takes.

@@ -8,6 +8,7 @@ import numpy as np
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.ops.work import Row
 from rooflight.analysis.replay.edit import Edit
+from rooflight.core.op_names import without_namespace
 from rooflight.core.text import counted, format_ns, format_share, shorten
 from rooflight.core.trace import Floats, Ints, Kind, ints, mask
 from rooflight.costs.kernel_names import kernel_family
@@ -73,7 +74,7 @@ def _finding(subject: Subject, worst_first: list[int], instances: Ints, best: Ti
     floor = np.array([row.floor.ns if row.floor else 0.0 for row in rows])[row_of].sum()
     launches = changes.launches_of(analysis, instances)
     calls, shapes = subject.often(len(instances), "call"), counted(len(worst_first), "shape")
-    name = shorten(worst.name.removeprefix("aten::"), 48)
+    name = shorten(without_namespace(worst.name), 48)
     return Finding(
         title=f"{name} runs at {format_share(floor / recorded.sum())} of its roof",
         where=analysis.sources.of_launches(launches)

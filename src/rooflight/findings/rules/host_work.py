@@ -25,7 +25,8 @@ _INPUT_BYTES = 1 << 10
 # What most of the samples must be in, for advice that is particular to it. The first match holds.
 _USERS_NEEDS = (
     (
-        r"torch.serialization\.py|safetensors|^logging.|tensorboard|wandb|built-in function print",
+        r"torch.serialization\.py|safetensors|^\w*checkpoint(er|_manager)\.py|"
+        r"^logging.|tensorboard|wandb|built-in function print",
         Need.WRITE_IN_BACKGROUND,
     ),
     (

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.timeline.framework import Framework
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.core import assumptions
+from rooflight.core.op_names import JITTED
 from rooflight.core.text import format_ns
 from rooflight.core.trace import Ints, Role, ints, mask
 from rooflight.findings.advice import Need
 from rooflight.findings.rule import Finding, Rule, Subject
+
+# The default of --xla_gpu_graph_min_graph_size.
+_LEAST_XLA_GRAPH = 5
 
 
 def find(subject: Subject) -> Iterator[Finding]:
@@ -52,9 +57,11 @@ def _action(subject: Subject, captured: Ints) -> str:
     analysis, calls = subject.analysis, subject.analysis.trace.calls
     if not calls["name"].gather(captured).str.contains("^(cu|hip)|^INVALID$").any():
         return subject.advise(Need.CAPTURE_ELSEWHERE)
+    if analysis.framework == Framework.JAX and _dispatched_one_by_one(subject, captured):
+        return subject.advise(Need.JIT_THE_STEP)
     has_graph = (calls["role"] == Role.GRAPH_LAUNCH).any()
     action = subject.advise(Need.CAPTURE_THE_REST if has_graph else Need.CAPTURE)
-    if analysis.framework in (Framework.VLLM, Framework.SGLANG, Framework.GGML):
+    if analysis.framework in (Framework.VLLM, Framework.SGLANG, Framework.GGML, Framework.JAX):
         return action
     # Those before a step's first launch or after its last are in nobody's way.
     blocking = np.flatnonzero(mask(calls["blocking"]))
@@ -65,6 +72,13 @@ def _action(subject: Subject, captured: Ints) -> str:
         return action
     waits = subject.often(breaks, "sync")
     return f"{action} {subject.advise(Need.CAPTURE_NEEDS_NO_SYNC, waits=waits)}"
+
+
+def _dispatched_one_by_one(subject: Subject, captured: Ints) -> bool:
+    """XLA makes no graph of a program with only a few kernels."""
+    jitted = subject.analysis.trace.ops.filter(pl.col("name").str.starts_with(JITTED))
+    calls = int(subject.analysis.typical.holds(ints(jitted["start_ns"])).sum())
+    return len(captured) < _LEAST_XLA_GRAPH * calls
 
 
 RULE = Rule("launch-bound", find)

@@ -24,6 +24,8 @@ _TRANSPOSE = (
 
 def find(subject: Subject) -> Iterator[Finding]:
     analysis = subject.analysis
+    if analysis.trace.framework == "jax":  # XLA chooses the layouts, whatever the user's are
+        return
     launches = ints(subject.unclaimed().filter(pl.col("name").str.contains(_TRANSPOSE))["launch"])
     ranks = _ranks_to_convert(subject, launches)
     launches, ranks = launches[ranks > 0], ranks[ranks > 0]

@@ -87,6 +87,8 @@ def _with_arithmetic(subject: Subject) -> pl.DataFrame:
 def _arithmetic(row: Row, kernel: str) -> str | None:
     if not (row.cost and row.cost.matrix and row.cost.precision):
         return arithmetic_of(kernel)
+    if row.cost.precision == "tf32":
+        return "tf32"
     if row.cost.precision != "fp32":
         return None if row.cost.precision in ("fp64", "complex64", "complex128") else "narrow"
     # A generated kernel's name does not say TF32, but FP32 cannot beat its roof.

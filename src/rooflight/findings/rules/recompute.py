@@ -66,7 +66,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         launches=launches,
         details=(
             f"It is replayed without {format_share(share)} of the repeated ops.",
-            "The bytes are all that those ops write, and autograd keeps only some of them.",
+            "The bytes are all that those ops write, and only some of them would be kept.",
         )
         if written and not is_full
         else (),

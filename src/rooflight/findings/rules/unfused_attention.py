@@ -102,7 +102,8 @@ def _fused(rows: list[Row], remaining_bytes: int, device: Device) -> Call:
         return Call(None, "attention")
     softmax = next((at for at, row in enumerate(rows) if row.family == "softmax"), 0)
     # The last product before the softmax makes the scores, or their gradient.
-    at, scores = next((pair for pair in reversed(products) if pair[0] < softmax), products[0])
+    largest = max(products, key=lambda pair: pair[1].batch * pair[1].m * pair[1].n)
+    at, scores = next((pair for pair in reversed(products) if pair[0] < softmax), largest)
     made = rows[at].call.cost
     assert made is not None
     shape = Attention(
@@ -114,7 +115,7 @@ def _fused(rows: list[Row], remaining_bytes: int, device: Device) -> Call:
         head_dim=scores.k,
         v_head_dim=scores.k,
         dtype=scores.a_dtype,
-        backward="backward" in rows[softmax].name.lower(),
+        backward="backward" in rows[softmax].name.lower() or len(products) > 2,
     )
     # NVIDIA's fused FP32 kernel runs on the TF32 units, whatever the setting.
     has_tf32 = device.vendor == "nvidia" and "matrix_tf32" in device.peak_tflops

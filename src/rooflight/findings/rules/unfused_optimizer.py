@@ -61,7 +61,7 @@ class _Update:
 
 def find(subject: Subject) -> Iterator[Finding]:
     analysis = subject.analysis
-    if analysis.trace.framework == "ggml":
+    if analysis.trace.framework in ("ggml", "jax"):
         return
     has_ops = analysis.trace.ops["name"].str.starts_with("aten::").any()
     by_name = defaultdict(list)

@@ -92,13 +92,6 @@ _KNOWN = (
         lambda head: head.startswith(b"NVR\0"),
     ),
     _Unread(
-        "an XProf (XPlane) profile",
-        "For PyTorch, record with torch.profiler's export_chrome_trace(). For JAX or TensorFlow "
-        "on a GPU, record with `nsys profile --export=sqlite` or `rocprofv3 --runtime-trace`.",
-        (".xplane.pb",),
-        re.compile(rb"\n.{1,8}\x12[\x09-\x20]/(host|device):", re.DOTALL).match,
-    ),
-    _Unread(
         "a Perfetto trace",
         "Run rocprofv3 with `--output-format json`, csv or rocpd in place of pftrace, or give "
         "the rocpd .db file that this was converted from.",

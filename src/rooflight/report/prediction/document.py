@@ -29,6 +29,7 @@ from rooflight.costs.times.workload import MATRIX_FAMILIES
 # Each prediction lists this many ops, those that change most.
 _MOST_OPS = 40
 # A smaller change of the step, or share of it, is not worth a word.
+_RECORD_SHAPES = "; record with record_shapes=True, or give --capture"
 _NOTABLE = 0.03
 _RESOLUTION = 0.002
 _CLIFFS = {Caveat.TINY_BATCHED: "many tiny matrices", Caveat.ODD_SIZE: "an unaligned size"}
@@ -207,7 +208,10 @@ def _assumptions(
             "The effect on the model's results is not predicted."
         )
     if source["peak_memory_bytes"] is None:
-        yield "To see whether the memory fits, record with profile_memory=True."
+        if analysis.trace.framework == "jax":
+            yield "Whether the memory fits is unknown: the profile has no allocations."
+        else:
+            yield "To see whether the memory fits, record with profile_memory=True."
 
 
 def _warnings(analysis: Analysis, predictor: Predictor, precision: str | None) -> Iterator[str]:
@@ -224,7 +228,7 @@ def _warnings(analysis: Analysis, predictor: Predictor, precision: str | None) -
         yield (
             f"{format_share(shapeless)} of the kernel time is matrix "
             "work without shapes and types, "
-            "and keeps its precision here; record with record_shapes=True, or give --capture"
-        )
+            "and keeps its precision here"
+        ) + ("" if analysis.trace.framework == "jax" else _RECORD_SHAPES)
     elif not predictor.changes_precision:
         yield f"no op would change to {precision}, so the precision has no effect here"

@@ -61,7 +61,8 @@ def _has_torch_ops(trace: Trace) -> bool:
 def _graphs(analysis: Analysis) -> ReplayedGraphs | None:
     trace, selected = analysis.trace, analysis.window.selected
     rows = np.flatnonzero(mask(replayed(trace)) & selected)
-    if not len(rows):
+    # XLA's graphs are no engine's, and their kernels have their ops.
+    if not len(rows) or trace.framework == "jax":
         return None
     launches, families = trace.launches[rows], Counter[str]()
     time = np.bincount(analysis.work.row_of[rows], ints(launches["dur_ns"]))

@@ -236,10 +236,11 @@ def report_notices(analysis: Analysis, report: ReportDocument) -> list[Notice]:
     warnings += _slow_steps(analysis, report)
     for site in [site for site in report["blocking_calls"] if site["unexplained"]][:3]:
         moved = f" of {format_bytes(site['bytes'])}" if site["bytes"] is not None else ""
+        at = "" if site["where"] == site["call"] else f" at {without_folders(site['where'])}"
         warnings.append(
             Notice(
                 "unexplained-block",
-                f"{site['call']}{moved} at {without_folders(site['where'])} blocks for "
+                f"{site['call']}{moved}{at} blocks for "
                 f"{format_ns(site['host_us'] * 1000)} while the GPU shows no work. It may wait for "
                 "work that is not in the file, so the time is unexplained and is not a gain",
                 subject=(site["call"], without_folders(site["where"])),

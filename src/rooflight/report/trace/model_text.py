@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from rooflight.analysis.timeline.framework import Framework
 from rooflight.core.frames import without_folders
 from rooflight.core.schemas.model import MemoryEntry, ModuleEntry, StageEntry
 from rooflight.core.schemas.report import ReportDocument, Totals
@@ -127,7 +128,14 @@ def _flops(count: int | None) -> str:
     return format_flops(count) if count else "-"
 
 
+def is_of_jax(report: ReportDocument) -> bool:
+    """Its profiler has no switches for stacks, shapes or memory."""
+    return report["trace"]["framework"] == Framework.JAX
+
+
 def by_module(report: ReportDocument) -> list[str]:
+    if not report["modules"] and is_of_jax(report):
+        return wrap("The profile lacks the HLO of its programs, which names the modules.")
     if not report["modules"]:
         return wrap(
             "The trace names no module that launches work. Record with with_stack=True, and "
@@ -200,6 +208,10 @@ def by_op(report: ReportDocument) -> list[str]:
 
 def by_memory(report: ReportDocument) -> list[str]:
     if not (memory := report["memory"]):
+        if is_of_jax(report):
+            return wrap(
+                "The profile has no memory events. Only JAX's default GPU allocator writes them."
+            )
         return ["The trace has no memory events of its device. Record with profile_memory=True."]
     rows: list[tuple[object, ...]] = [("Live", "blocks", "op", "place")]
     rows += [

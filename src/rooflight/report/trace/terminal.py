@@ -25,7 +25,7 @@ from rooflight.report.labels import (
     what_if_limit,
 )
 from rooflight.report.sections import section_lines
-from rooflight.report.trace.model_text import RECORD_MEMORY, TABLES, model_lines
+from rooflight.report.trace.model_text import RECORD_MEMORY, TABLES, is_of_jax, model_lines
 
 _BAR = 28
 _TOP_OPS, _FEWEST_OPS = 5, 2
@@ -193,6 +193,6 @@ def _trust(report: ReportDocument) -> list[str]:
     for rule, reason in report["not_checked"].items():
         by_reason.setdefault(reason, []).append(rule)
     parts += [f"not checked ({reason}): {', '.join(rules)}" for reason, rules in by_reason.items()]
-    if report["modules"] and not report["memory"]:
+    if report["modules"] and not (report["memory"] or is_of_jax(report)):
         parts.append(RECORD_MEMORY)
     return wrap(f"Trust: {'; '.join(parts)}.")

@@ -120,7 +120,7 @@ function describeGap(at) {
       ["Lasted", stretch(data.spans, at)],
       ["Meaning", meaning],
       ...(blocks ? [...callPairs(call[at], "Blocking call"), ...profile] : [...profile, ...callPairs(call[at], "Next call")]),
-      ["Host frames", unknown && `None here. They need a trace with stacks (with_stack=True), and are kept for the ${data.profiled_gaps} longest gaps.`],
+      ["Host frames", unknown && `None here. They need a trace with Python stacks, and are kept for the ${data.profiled_gaps} longest gaps.`],
       ["Ran next", next >= 0 && selectLink(clip(data.shortText(launches.name[next]), 120), `launch=${next}`)],
     ]),
   ];

@@ -1,0 +1,1 @@
+"""The work in XLA's instructions. `models/xla.py` makes cost models of it."""
