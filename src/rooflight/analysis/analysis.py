@@ -1,11 +1,13 @@
 """Everything that is known about one trace. Each part is worked out when first asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from rooflight.analysis.serving.estimate import Estimate, estimate_steps
+from rooflight.analysis.serving.rating import with_estimates
 from rooflight.analysis.graph.model import Graph, build_graph
 from rooflight.analysis.model.marks import Marks
 from rooflight.analysis.model.memory import Memory, find_memory
@@ -61,8 +63,22 @@ class Analysis:
     options: tuple[str, ...] = ()
 
     @cached_property
-    def work(self) -> Work:
+    def _recorded_work(self) -> Work:
         return measure_work(self.trace, self.window.selected, self.device)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """The work of a serving engine's steps, by the model's config."""
+        return estimate_steps(self.trace, self._recorded_work, self.device)
+
+    @cached_property
+    def work(self) -> Work:
+        if self.estimate.is_other_model:
+            unconfigured = replace(self.trace, model_config=None)
+            return measure_work(unconfigured, self.window.selected, self.device)
+        if not self.estimate.passes:
+            return self._recorded_work
+        return with_estimates(self.trace, self._recorded_work, self.estimate, self.device)
 
     @cached_property
     def graph(self) -> Graph | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rooflight.core.architecture import Architecture
 from rooflight.core.tensor import DType
 
 
@@ -44,6 +45,22 @@ class ModelConfig:
     gated: bool = True
     # How quantised weights are stored.
     weight_dtype: DType | None = None
+    # Every layer's sizes, or else why the config does not give them.
+    architecture: Architecture | None = None
+    unsupported: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """What the user says of how the model was served. None leaves it to the trace and config."""
+
+    weight_dtype: DType | None = None
+    kv_dtype: DType | None = None
+    # The GPUs that share each layer's matrices, and those that share the experts.
+    tensor_parallel: int | None = None
+    expert_parallel: int | None = None
+    # The mean length of the decoding requests, for annotations that lack it.
+    context_length: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

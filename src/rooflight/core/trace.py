@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from rooflight.core.device import DeviceHint
 from rooflight.core.notices import Notice
 from rooflight.core.opcall import OpCall
-from rooflight.core.serving import ModelConfig
+from rooflight.core.serving import Deployment, ModelConfig
 from rooflight.core.topology import Topology
 
 Ints = NDArray[np.int64]
@@ -235,6 +235,7 @@ class Trace:
     framework: Literal["pytorch", "ggml", "jax"] = "pytorch"
     # The sizes that no trace holds, if the user gave the model's config.
     model_config: ModelConfig | None = None
+    deployment: Deployment = field(default_factory=Deployment)
     # Set once the replayed launches have been given the ops of a capture.
     capture: CaptureJoin | None = None
     # A table of `topology.EXPERT_LOAD`, where the file records the routing.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -71,6 +71,8 @@ class Row:
     saves_products: bool = False
     # What the cost lacks is a size that the model's config would give.
     lacks_size: bool = False
+    # The cost follows from the model's config: for each call, or for all of them as a group.
+    from_config: Literal["call", "group"] | None = None
     # What a collective sends.
     message: Message | None = None
     calls: int = 0
