@@ -78,6 +78,11 @@ def predict(
     capture: StrPath | None = None,
     model_config: StrPath | None = None,
     progress: Callable[[float], None] | None = None,
+    weight_dtype: str | None = None,
+    kv_dtype: str | None = None,
+    tensor_parallel: int | None = None,
+    expert_parallel: int | None = None,
+    context_length: int | None = None,
 ) -> Prediction:
     """Estimate the typical step of a trace, or of a `Report`, on other devices.
 
@@ -89,6 +94,7 @@ def predict(
     precision = _checked(precision, host_factor)
     named = _named(on)
     targets = [loaded for target in named for loaded in _loaded(target)]
+    served = weight_dtype, kv_dtype, tensor_parallel, expert_parallel, context_length
     if not isinstance(trace, Report):
         trace = analyze(
             trace,
@@ -97,8 +103,13 @@ def predict(
             capture=capture,
             model_config=model_config,
             progress=progress,
+            weight_dtype=weight_dtype,
+            kv_dtype=kv_dtype,
+            tensor_parallel=tensor_parallel,
+            expert_parallel=expert_parallel,
+            context_length=context_length,
         )
-    elif any(option is not None for option in (device, steps, capture, model_config)):
+    elif any(option is not None for option in (device, steps, capture, model_config, *served)):
         raise RooflightError(
             "a finished report has its device, steps and shapes already",
             hint="Give these options to analyze(), or give the trace.",

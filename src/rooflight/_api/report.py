@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from rooflight._api.results import BaseReport
-from rooflight._api.serving import with_serving_inputs
+from rooflight._api.serving import checked_deployment, with_serving_inputs
 from rooflight.analysis.analysis import Analysis, analyse
 from rooflight.analysis.fixes.what_if import WhatIf, named_changes
 from rooflight.core.copies import keeping_copies
@@ -133,6 +133,11 @@ def analyze(
     progress: Callable[[float], None] | None = None,
     tokens: float | None = None,
     samples: float | None = None,
+    weight_dtype: str | None = None,
+    kv_dtype: str | None = None,
+    tensor_parallel: int | None = None,
+    expert_parallel: int | None = None,
+    context_length: int | None = None,
 ) -> Report:
     """Read a trace and analyse it.
 
@@ -144,12 +149,17 @@ def analyze(
     `libraries` are kernel libraries to check the attention shapes against.
     `progress` is called with the share of the file that has been read.
     `tokens` and `samples` are what a step handles on one GPU, for the rate a second.
+    `weight_dtype`, `kv_dtype`, `tensor_parallel`, `expert_parallel` and `context_length` say how
+    the model of `model_config` was served, where neither it nor the trace does.
     """
     for noun, count in (("tokens", tokens), ("samples", samples)):
         if count is not None and not 0 < count < _MAX_COUNT:
             raise RooflightError(
                 f"a step cannot have {count:g} {noun}", hint="Give their number, such as 4096."
             )
+    deployment = checked_deployment(
+        model_config, weight_dtype, kv_dtype, tensor_parallel, expert_parallel, context_length
+    )
     inputs = [path for path in (trace, capture, model_config, execution_trace) if path is not None]
     if not isinstance(steps, int | str | None):
         steps = ",".join(map(str, steps))
@@ -165,7 +175,7 @@ def analyze(
         from rooflight.readers.execution_trace import with_execution_trace
 
         loaded = with_execution_trace(loaded, execution_trace)
-    loaded = with_serving_inputs(loaded, capture, model_config)
+    loaded = with_serving_inputs(loaded, capture, model_config, deployment)
     analysis = analyse(loaded, device, steps, libraries)
     analysis = replace(
         analysis, tokens_per_step=tokens, samples_per_step=samples, options=tuple(options)

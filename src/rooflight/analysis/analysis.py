@@ -6,8 +6,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from rooflight.analysis.serving.estimate import Estimate, estimate_steps
-from rooflight.analysis.serving.rating import with_estimates
 from rooflight.analysis.graph.model import Graph, build_graph
 from rooflight.analysis.model.marks import Marks
 from rooflight.analysis.model.memory import Memory, find_memory
@@ -22,6 +20,8 @@ from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.replay.gains import Gains
 from rooflight.analysis.replay.latencies import Latencies, measure_latencies
 from rooflight.analysis.replay.steady import SteadyReplay
+from rooflight.analysis.serving.estimate import Estimate, estimate_steps
+from rooflight.analysis.serving.rating import with_estimates
 from rooflight.analysis.timeline.budget import Budget, split_window
 from rooflight.analysis.timeline.framework import Framework, find_framework
 from rooflight.analysis.timeline.hidden_waits import launches_block, with_hidden_waits

@@ -7,7 +7,17 @@ import typer
 from rooflight.cli import console
 from rooflight.cli.outputs import Outputs
 from rooflight.cli.progress import showing_progress
-from rooflight.cli.report import CaptureOption, DeviceOption, ModelConfigOption, StepsOption
+from rooflight.cli.report import (
+    CacheTypeOption,
+    CaptureOption,
+    ContextLengthOption,
+    DeviceOption,
+    ExpertParallelOption,
+    ModelConfigOption,
+    StepsOption,
+    TensorParallelOption,
+    WeightTypeOption,
+)
 
 app = console.command_group("Predictions.")
 
@@ -30,6 +40,11 @@ def predict(
     steps: StepsOption = None,
     capture: CaptureOption = None,
     model_config: ModelConfigOption = None,
+    weight_dtype: WeightTypeOption = None,
+    kv_dtype: CacheTypeOption = None,
+    tensor_parallel: TensorParallelOption = None,
+    expert_parallel: ExpertParallelOption = None,
+    context_length: ContextLengthOption = None,
     json_path: console.JsonOption = None,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the prediction as one offline page.")
@@ -52,6 +67,11 @@ def predict(
             steps=steps,
             capture=capture,
             model_config=model_config,
+            weight_dtype=weight_dtype,
+            kv_dtype=kv_dtype,
+            tensor_parallel=tensor_parallel,
+            expert_parallel=expert_parallel,
+            context_length=context_length,
             progress=progress,
         )
     if html:

@@ -41,6 +41,23 @@ ModelConfigOption = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="A Hugging Face config.json, for sizes that no trace holds."),
 ]
+WeightTypeOption = Annotated[
+    str | None,
+    typer.Option(metavar="TYPE", help="How the weights are stored: bf16, fp8, mxfp4, int4, ..."),
+]
+CacheTypeOption = Annotated[
+    str | None, typer.Option(metavar="TYPE", help="How the KV cache is stored: bf16, fp8, ...")
+]
+TensorParallelOption = Annotated[
+    int | None, typer.Option(metavar="N", help="The GPUs that share each layer's matrices.")
+]
+ExpertParallelOption = Annotated[
+    int | None, typer.Option(metavar="N", help="The GPUs that share the experts.")
+]
+ContextLengthOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The mean length of decoding requests, if no step states it."),
+]
 HtmlOption = Annotated[
     str | None, typer.Option("--html", metavar="FILE", help="Write the report as one offline page.")
 ]
@@ -69,6 +86,11 @@ def report(
     ] = "csv",
     capture: CaptureOption = None,
     model_config: ModelConfigOption = None,
+    weight_dtype: WeightTypeOption = None,
+    kv_dtype: CacheTypeOption = None,
+    tensor_parallel: TensorParallelOption = None,
+    expert_parallel: ExpertParallelOption = None,
+    context_length: ContextLengthOption = None,
     execution_trace: Annotated[
         str | None,
         typer.Option(
@@ -127,6 +149,11 @@ def report(
         "steps": steps,
         "capture": capture,
         "model_config": model_config,
+        "weight_dtype": weight_dtype,
+        "kv_dtype": kv_dtype,
+        "tensor_parallel": tensor_parallel,
+        "expert_parallel": expert_parallel,
+        "context_length": context_length,
         "execution_trace": execution_trace,
         "libraries": library or (),
     }

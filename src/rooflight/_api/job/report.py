@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from rooflight._api.job import tasks
 from rooflight._api.job.cluster import cluster_workers
 from rooflight._api.job.workers import Lost, Runner, local_workers, run_here
 from rooflight._api.results import BaseReport
+from rooflight._api.serving import checked_deployment
 from rooflight.analysis.ranks.job import Job
 from rooflight.analysis.ranks.on_time import if_on_time
 from rooflight.analysis.ranks.summary import Failure, Summary, number_ranks
@@ -26,6 +27,7 @@ from rooflight.core.paths import anchored, is_url
 from rooflight.core.processes import usable_cores
 from rooflight.core.schemas.job import JobDocument
 from rooflight.core.schemas.report import FindingEntry
+from rooflight.core.serving import Deployment
 from rooflight.devices import load_device
 from rooflight.findings.job import straggler
 from rooflight.findings.rule import NotCheckedError
@@ -85,6 +87,11 @@ def analyze_job(
     workers: int | None = None,
     cluster: str | None = None,
     progress: Callable[[float], None] | None = None,
+    weight_dtype: str | None = None,
+    kv_dtype: str | None = None,
+    tensor_parallel: int | None = None,
+    expert_parallel: int | None = None,
+    context_length: int | None = None,
 ) -> JobReport:
     """Analyse the ranks of a job in parallel, and match their collectives.
 
@@ -100,6 +107,11 @@ def analyze_job(
         "steps": steps if isinstance(steps, int | str | None) else list(steps),
         "capture": capture,
         "model_config": model_config,
+        "weight_dtype": weight_dtype,
+        "kv_dtype": kv_dtype,
+        "tensor_parallel": tensor_parallel,
+        "expert_parallel": expert_parallel,
+        "context_length": context_length,
         "libraries": [libraries] if isinstance(libraries, str) else list(libraries),
     }
     return analyze_files(
@@ -134,6 +146,7 @@ def _absolute(path: StrPath) -> str:
 def _portable(options: dict[str, Any]) -> dict[str, Any]:
     """A bad device or config is refused here, once, rather than after reading every rank."""
     device, config, capture = options["device"], options["model_config"], options["capture"]
+    checked_deployment(config, *(options.get(setting.name) for setting in fields(Deployment)))
     if config is not None:
         read_model_config(config)
     return options | {

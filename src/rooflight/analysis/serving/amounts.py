@@ -73,7 +73,9 @@ def _routed(piece: Routed, setup: Setup, batch: Batch) -> Amount:
     cost = assuming(
         traffic([hidden, weights], [hidden], flops, stored.inputs, matrix=True),
         f"assumes even routing, which uses {used:.3g} of {experts.count} experts",
-        "assumes that the other GPUs' batches are as large" if split.experts > split.tensor else None,
+        "assumes that the other GPUs' batches are as large"
+        if split.experts > split.tensor
+        else None,
     )
     shape = (
         f"{setup.activations.name}[{batch.tokens},{model.hidden_size}] "
@@ -88,7 +90,9 @@ def _with_lengths(batch: Batch, context_length: int | None) -> Batch:
         return batch
     if not context_length:
         raise UnknownCostError(NO_LENGTHS)
-    return replace(batch, decode=replace(decode, keys=max(decode.count * context_length, decode.queries)))
+    return replace(
+        batch, decode=replace(decode, keys=max(decode.count * context_length, decode.queries))
+    )
 
 
 def _window(piece: Attending, requests: Requests) -> int | None:

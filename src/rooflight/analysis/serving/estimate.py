@@ -16,6 +16,7 @@ from rooflight.analysis.serving.placing import Placing, Slot, place
 from rooflight.analysis.serving.setup import MisfitError, Setup, WithheldError, find_setup
 from rooflight.core.cost import UnknownCostError
 from rooflight.core.device import Device
+from rooflight.core.notices import Notice
 from rooflight.core.serving import Batch, Requests
 from rooflight.core.text import format_ns
 from rooflight.core.trace import Trace
@@ -82,6 +83,10 @@ class Estimate:
     is_misfit: bool = False
     is_other_model: bool = False
 
+    @property
+    def notices(self) -> list[Notice]:
+        return [Notice("config-misfit", self.withheld)] if self.is_misfit and self.withheld else []
+
 
 def _unusable(batch: Batch) -> str | None:
     if (batch.phase or "").startswith("draft"):
@@ -120,7 +125,9 @@ class _Estimator:
         in_slots = (piece for slot in placing.slots for piece, _ in slot.pieces)
         for piece in {*placing.pieces, *in_slots}:
             try:
-                priced[piece] = self._priced(piece, batch if isinstance(piece, Attending) else sizes)
+                priced[piece] = self._priced(
+                    piece, batch if isinstance(piece, Attending) else sizes
+                )
             except UnknownCostError as reason:
                 omission = str(reason)
         return PassEstimate(found, placing, priced, omission)
@@ -142,7 +149,9 @@ def _too_fast(passes: list[PassEstimate], *, by_piece: bool) -> dict[str, tuple[
 
 
 def _without_attention(estimate: PassEstimate) -> PassEstimate:
-    kept = {piece: known for piece, known in estimate.priced.items() if not isinstance(piece, Attending)}
+    kept = {
+        piece: known for piece, known in estimate.priced.items() if not isinstance(piece, Attending)
+    }
     return replace(estimate, priced=kept, omission=_FAST_ATTENTION)
 
 

@@ -123,7 +123,10 @@ def _attention(layer: Layer, hidden: int, gpus: int, variant: Variant) -> list[P
         ]
     )
     if variant.absorbed:
-        into, out_of = product("k_up_proj", rank, plain, count), product("v_up_proj", v_size, rank, count)
+        into, out_of = (
+            product("k_up_proj", rank, plain, count),
+            product("v_up_proj", v_size, rank, count),
+        )
         return [*inputs, into, attending, out_of, output]
     return [*inputs, product("kv_b_proj", count * (plain + v_size), rank), attending, output]
 

@@ -110,7 +110,7 @@ def _attention(found: Pass, pieces: list[Piece]) -> list[Slot]:
     layers: list[Piece] = [piece for piece in pieces if isinstance(piece, Attending)]
     places = _at(found, Job.ATTENTION)
     if found.layers_seen != len(layers):
-        return [_group("attention", layers, places)] if places else []
+        return [_group("attention_group", layers, places)] if places else []
     runs: list[list[int]] = [[] for _ in layers]
     for place in places:
         runs[found.attention_layers[place]].append(place)
@@ -123,18 +123,20 @@ def _experts(found: Pass, pieces: list[Piece]) -> list[Slot]:
     if not layers or len(places) < len(layers):
         return []
     if len(places) % len(layers):
-        return [_group("experts", list(layers), places)]
+        return [_group("expert_group", list(layers), places)]
     runs: list[tuple[Piece, list[int]]] = []
     for piece, own in zip(layers, np.reshape(places, (len(layers), -1)).tolist(), strict=True):
         stop = own[-1] + 1
         # The experts' results are then summed for each token.
         while stop < found.inside and found.jobs[stop] == Job.ROUTING:
             stop += 1
-        runs.append((piece, [at for at in range(own[0], stop) if found.jobs[at] in _WITHIN_EXPERTS]))
+        runs.append(
+            (piece, [at for at in range(own[0], stop) if found.jobs[at] in _WITHIN_EXPERTS])
+        )
     taken = {place for _, run in runs for place in run}
     routing = [place for place in _at(found, Job.ROUTING) if place not in taken]
     logits: list[Piece] = [Streamed("routing", "moe", (own.experts.count,), ()) for own in layers]
-    return _singly(runs) + ([_group("routing", logits, routing)] if routing else [])
+    return _singly(runs) + ([_group("routing_group", logits, routing)] if routing else [])
 
 
 def _around_attention(found: Pass, pieces: list[Piece]) -> Iterator[tuple[Piece, list[int]]]:
@@ -198,11 +200,13 @@ def _unordered(found: Pass, pieces: list[Piece], setup: Setup, *, with_experts: 
     own: list[Piece] = [piece for piece in pieces if isinstance(piece, kinds)]
     slots = []
     if len(runs) >= _FEWEST_PRODUCTS * len(own):
-        name = "products and experts" if with_experts else "products"
+        name = "gemm_and_expert_group" if with_experts else "gemm_group"
         slots.append(_group(name, own, [place for run in runs for place in run]))
     if len(norms := _at(found, Job.NORM)) in (2 * layers, 2 * layers + 1):
         streams = (setup.model.hidden_size,) * 2
-        slots.append(_group("norms", [Streamed("norm", "norm", streams, streams)] * len(norms), norms))
+        slots.append(
+            _group("norm_group", [Streamed("norm", "norm", streams, streams)] * len(norms), norms)
+        )
     return slots
 
 
@@ -223,7 +227,7 @@ def place(found: Pass, setup: Setup, *, may_order: bool) -> Placing:
         slots += _singly([(piece, run) for piece, run in paired if piece.has_place])
         if loose := [(piece, run) for piece, run in paired if not piece.has_place]:
             places = [place for _, run in loose for place in run]
-            slots.append(_group("other products", [piece for piece, _ in loose], places))
+            slots.append(_group("other_gemm_group", [piece for piece, _ in loose], places))
         small += _between_products(found, pieces, paired, model.hidden_size)
         # The output head ran after the recording ended, or on another GPU.
         if paired[-1][0].block != Block.HEAD:

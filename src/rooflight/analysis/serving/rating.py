@@ -11,6 +11,7 @@ from rooflight.analysis.serving.estimate import Estimate, PassEstimate
 from rooflight.analysis.serving.placing import Slot
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.device import Device
+from rooflight.core.text import counted
 from rooflight.core.trace import Ints, Trace, ints
 
 _SINGLE = "has its sizes from the model's config, by its place in the layer"
@@ -55,7 +56,7 @@ def _example(estimate: PassEstimate, slot: Slot) -> Row:
     cost = Cost(
         flops=0, bytes=0, precision=cost.precision, matrix=cost.matrix, basis="estimated", note=note
     )
-    shape = f"as a group, batch of {estimate.found.batch.tokens}"
+    shape = counted(estimate.found.batch.tokens, "token")
     return Row(slot.group, estimate.family(slot), shape, "", cost, from_config="group")
 
 
@@ -86,7 +87,7 @@ def _new_rows(work: Work, estimate: Estimate) -> list[_NewRow]:
     return list(rows.values())
 
 
-def _counted(trace: Trace, rows: list[Row], row_of: Ints, calls: Ints) -> list[Row]:
+def _tallied(trace: Trace, rows: list[Row], row_of: Ints, calls: Ints) -> list[Row]:
     """`row_of` is over the launches, and `calls` over the rows."""
     launches = trace.launches.select("name", "dur_ns", "wait_ns", row=row_of).filter(row_of >= 0)
     by_kernel = launches.group_by("row", "name").agg(pl.col("dur_ns", "wait_ns").sum(), pl.len())
@@ -95,9 +96,9 @@ def _counted(trace: Trace, rows: list[Row], row_of: Ints, calls: Ints) -> list[R
         .group_by("row")
         .agg(pl.col("name").first(), pl.col("dur_ns", "wait_ns", "len").sum())
     )
-    counted = [replace(row, calls=0, dur_ns=0) for row in rows]
+    tallied = [replace(row, calls=0, dur_ns=0) for row in rows]
     for number, kernel, dur_ns, wait_ns, count in totals.iter_rows():
-        counted[number] = replace(
+        tallied[number] = replace(
             rows[number],
             kernel=rows[number].kernel or kernel,
             calls=int(calls[number]),
@@ -105,7 +106,7 @@ def _counted(trace: Trace, rows: list[Row], row_of: Ints, calls: Ints) -> list[R
             dur_ns=dur_ns,
             wait_ns=wait_ns,
         )
-    return counted
+    return tallied
 
 
 def with_estimates(trace: Trace, work: Work, estimate: Estimate, device: Device | None) -> Work:
@@ -114,7 +115,11 @@ def with_estimates(trace: Trace, work: Work, estimate: Estimate, device: Device 
     for run in estimate.passes:
         ns[run.found.calls] = run.found.ns
     for new in _new_rows(work, estimate):
-        calls, leaders, made = np.concatenate(new.calls), np.concatenate(new.leaders), new.row(device)
+        calls, leaders, made = (
+            np.concatenate(new.calls),
+            np.concatenate(new.leaders),
+            new.row(device),
+        )
         # A small kernel that beats its floor does less than its name and place suggest.
         is_small = made.cost is not None and not made.cost.matrix
         if not (is_small and new.floor_ns > ABOVE_ROOF * ns[calls].sum()):
@@ -125,7 +130,7 @@ def with_estimates(trace: Trace, work: Work, estimate: Estimate, device: Device 
     kept, line = np.unique(leader, return_inverse=True)
     instance_of = np.append(line, -1)[work.instance_of]
     row_of = np.append(row[kept], -1)[instance_of]
-    rows = _counted(trace, rows, row_of, np.bincount(row[kept], minlength=len(rows)))
+    rows = _tallied(trace, rows, row_of, np.bincount(row[kept], minlength=len(rows)))
     ranked = sorted((n for n, own in enumerate(rows) if own.calls), key=lambda n: -rows[n].dur_ns)
     rank = np.zeros(len(rows), np.int32)
     rank[ranked] = np.arange(len(ranked))

@@ -95,10 +95,7 @@ def _activations(model: Architecture, given: Deployment, kernels: Kernels) -> tu
 
 
 def _stored(
-    model: Architecture,
-    flag: DType | None,
-    products: Counter[str],
-    wide: tuple[DType, Source]
+    model: Architecture, flag: DType | None, products: Counter[str], wide: tuple[DType, Source]
 ) -> Stored:
     quantised = [name for name in products if names.is_quantised(name)]
     share = _share(products, quantised)

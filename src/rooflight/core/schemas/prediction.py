@@ -13,6 +13,8 @@ class SourceEntry(TypedDict):
     step_us: float
     peak_memory_bytes: int | None
     scaled_share: float
+    estimated_share: float
+    weight_bytes: int | None
 
 
 class PredictedOp(TypedDict):

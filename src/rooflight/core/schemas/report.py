@@ -159,6 +159,7 @@ class OpEntry(TypedDict):
     floor_us: float | None
     bound: str | None
     efficiency: float | None
+    from_config: str | None
     basis: str | None
     peak: str | None
     link: str | None

@@ -85,10 +85,58 @@ class RecordingSection(TypedDict):
     removed_us: float
 
 
-class ServingPhase(TypedDict):
+class FamilyEstimate(TypedDict):
+    family: str
+    gpu_us: float
+    flops: int
+    bytes: int
+    floor_us: float | None
+    efficiency: float | None
+
+
+class StepEstimate(TypedDict):
+    """Of a phase's mean step on one GPU. `reason` says why any of it is null."""
+
+    basis: Literal["estimated"] | None
+    reason: str | None
+    step_us: float | None
+    tokens: float | None
+    weight_bytes: int | None
+    kv_bytes: int | None
+    activation_bytes: int | None
+    flops: int | None
+    floor_us: float | None
+    bound: str | None
+    efficiency: float | None
+    bandwidth_utilisation: float | None
+    tokens_per_s: float | None
+    limit_tokens_per_s: float | None
+    families: list[FamilyEstimate]
+
+
+class ServingPhase(StepEstimate):
     phase: str
     steps: int
     gpu_us: float
+
+
+class ServingSetting(TypedDict):
+    name: str
+    value: str
+    source: str
+    flag: str
+
+
+class ConfigEstimate(TypedDict):
+    fits: bool | None
+    reason: str | None
+    settings: list[ServingSetting]
+    architecture_checked: bool | None
+    held_weight_bytes: int | None
+    # The time of the kernels that have their cost from the config: one by one, and as groups.
+    single_us: float
+    grouped_us: float
+    notes: list[str]
 
 
 class UnmatchedReplay(TypedDict):
@@ -142,6 +190,7 @@ class ServingSection(TypedDict):
     phases: list[ServingPhase]
     graphs: ReplayedGraphs | None
     model_config: ModelConfigEntry | None
+    estimate: ConfigEstimate | None
     missing_sizes: list[MissingSize]
     assumptions: list[Assumption]
 

@@ -28,6 +28,9 @@ def _at_its_best(row: Row) -> Call:
     # Its bytes alone say nothing of how long a matrix kernel has to take.
     if cost.flops is None and {row.family, kernel_family(row.kernel)} & set(MATRIX_FAMILIES):
         return Call(None, row.family)
+    # The small kernels of a group also do work that the config does not tell of.
+    if row.from_config == "group" and not cost.matrix:
+        return Call(None, row.family)
     return aligned(row.call)
 
 
@@ -61,6 +64,11 @@ def _finding(subject: Subject, worst_first: list[int], instances: Ints, best: Ti
     row_of, recorded = (
         ints(analysis.work.instances[name])[instances] for name in ("row", "dur_ns")
     )
+
+    # A group's calls differ in size, and only their mean has a cost.
+    for row in worst_first:
+        if rows[row].from_config == "group":
+            recorded = np.where(row_of == row, round(recorded[row_of == row].mean()), recorded)
 
     def brought_to(row_ns: Floats) -> Edit:
         factors = np.minimum(row_ns[row_of] / np.maximum(recorded, 1), 1)

@@ -28,7 +28,10 @@ _DIFFERENT = _names(
 )
 # Keys that give away a part which is not counted.
 _PARTS = (
-    (r"^(mamba_(?!ssm_dtype)|ssm_|hybrid_override_pattern|layers_block_type)", "state-space layers"),
+    (
+        r"^(mamba_(?!ssm_dtype)|ssm_|hybrid_override_pattern|layers_block_type)",
+        "state-space layers",
+    ),
     (r"^(index_topk|sparse_attention_config)$", "sparse attention"),
     (r"^(is_encoder_decoder|cross_attention_layers|add_cross_attention)$", "cross-attention"),
     (r"^(num_kv_shared_layers|cla_share_factor)$", "a cache that layers share"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes.prediction import Predicted, Predictor, UnservedError
+from rooflight.analysis.ops.work import Row
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.core.assumptions import USABLE_MEMORY
 from rooflight.core.device import Device
@@ -91,6 +92,10 @@ def _source(analysis: Analysis, device: Device, predictor: Predictor) -> SourceE
         "step_us": us(analysis.step_ns),
         "peak_memory_bytes": _peak_memory(analysis),
         "scaled_share": _share(predictor, costless),
+        "estimated_share": _share(
+            predictor, np.array([bool(row.from_config) for row in predictor.rows])
+        ),
+        "weight_bytes": analysis.estimate.held_weight_bytes,
     }
 
 
@@ -99,7 +104,10 @@ def _peak_memory(analysis: Analysis) -> int | None:
     return memory.peak_bytes if memory and memory.has_totals else None
 
 
-def _fits(peak_bytes: int | None, source: Device, target: Device) -> bool | None:
+def _fits(recorded: SourceEntry, source: Device, target: Device) -> bool | None:
+    peak_bytes = recorded["peak_memory_bytes"]
+    if target.memory_gb and (recorded["weight_bytes"] or 0) > target.memory_gb * 2**30:
+        return False
     if peak_bytes is None or not target.memory_gb:
         return None
     # What ran on the recording GPU runs on one that is as large, however full that was.
@@ -131,7 +139,7 @@ def _prediction(
         "step_us": us(found.step_ns),
         "gpu_step_us": us(found.gpu_step_ns),
         "limited_by": found.limited_by.value,
-        "fits_memory": _fits(source["peak_memory_bytes"], recorded_on, found.device),
+        "fits_memory": _fits(source, recorded_on, found.device),
         "measured_share": _share(predictor, measured),
         "borrowed_from": [name for name, _ in lenders.most_common()],
         "cliff_share": _share(predictor, on_cliff),
@@ -200,6 +208,11 @@ def _assumptions(
             f"{format_share(source['scaled_share'])} of the kernel time has no shapes or no cost "
             "model, and is scaled by its family."
         )
+    if source["estimated_share"]:
+        yield (
+            f"{format_share(source['estimated_share'])} of the kernel time has its sizes "
+            "estimated from the model's config."
+        )
     if any(row.family == "collective" for row in predictor.rows):
         yield "Collectives keep their waiting for other ranks; only their time on the link changes."
     if precision:
@@ -214,7 +227,13 @@ def _assumptions(
             yield "To see whether the memory fits, record with profile_memory=True."
 
 
+def _is_shapeless(row: Row) -> bool:
+    return not row.cost or (row.from_config == "group" and row.family == "gemm")
+
+
 def _warnings(analysis: Analysis, predictor: Predictor, precision: str | None) -> Iterator[str]:
+    if analysis.trace.model_config and (reason := analysis.estimate.withheld):
+        yield f"the steps' work is not estimated: {reason}"
     stalled = analysis.step.by_cause_ns[Cause.IDLE_WARM_UP]
     if stalled > _NOTABLE * analysis.step_ns:
         yield f"every step here holds {format_ns(stalled)} of warm-up; record a warm run"
@@ -222,7 +241,7 @@ def _warnings(analysis: Analysis, predictor: Predictor, precision: str | None) -
         return
     shapeless = _share(
         predictor,
-        np.array([row.family in MATRIX_FAMILIES and not row.cost for row in predictor.rows]),
+        np.array([row.family in MATRIX_FAMILIES and _is_shapeless(row) for row in predictor.rows]),
     )
     if shapeless > _NOTABLE:
         yield (

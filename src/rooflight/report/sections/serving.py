@@ -7,9 +7,11 @@ import polars as pl
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.capture.joining import replayed
+from rooflight.analysis.serving.phases import estimate_phases
 from rooflight.core.documents import us
 from rooflight.core.schemas.sections import (
     Assumption,
+    ConfigEstimate,
     MissingSize,
     ModelConfigEntry,
     ReplayedGraphs,
@@ -22,11 +24,22 @@ from rooflight.core.terminal import wrap
 from rooflight.core.text import counted, format_ns, format_share
 from rooflight.core.trace import Ints, Trace, ints, mask
 from rooflight.report.sections import Section
+from rooflight.report.serving_estimate import (
+    config_estimate,
+    families_sentence,
+    phases_table,
+    settings_sentences,
+    step_estimate,
+)
 
 _MOST_KERNELS = 5
 _CAPTURE_ADVICE = (
     "For their shapes, profile the graphs' capture with record_shapes=True "
     "and give that trace as --capture."
+)
+_CONFIG_ADVICE = (
+    "For their roofs and the step's floor, give the model's config.json as --model-config; "
+    "--capture takes a trace of the graphs' capture."
 )
 _NO_OPS_ADVICE = "In a PyTorch program, torch.profiler and --capture would give their shapes."
 
@@ -39,7 +52,18 @@ def _phases(analysis: Analysis) -> list[ServingPhase]:
         .group_by("phase", maintain_order=True)
         .agg(pl.col("step").n_unique(), pl.col("gpu_ns").sum())
     )
-    return [{"phase": name, "steps": count, "gpu_us": us(ns)} for name, count, ns in phases.rows()]
+    estimates = estimate_phases(
+        analysis.trace, analysis.window, analysis.typical.parts, analysis.estimate
+    )
+    return [
+        {
+            "phase": name,
+            "steps": count,
+            "gpu_us": us(ns),
+            **step_estimate(estimates.get(name, "its steps were not chosen"), analysis.device),
+        }
+        for name, count, ns in phases.rows()
+    ]
 
 
 def _unmatched(analysis: Analysis, reason: str, rows: Ints) -> UnmatchedReplay:
@@ -56,6 +80,15 @@ def _unmatched(analysis: Analysis, reason: str, rows: Ints) -> UnmatchedReplay:
 def _has_torch_ops(trace: Trace) -> bool:
     rows = trace.ops.filter(pl.col("name").str.starts_with("aten::")).head(1)["signature"]
     return any("untyped" not in trace.signatures[row].attrs for row in rows.drop_nulls())
+
+
+def _advice(analysis: Analysis) -> str | None:
+    trace = analysis.trace
+    if trace.capture or analysis.estimate.passes:
+        return None
+    if trace.steps["phase"].count() and not trace.model_config:
+        return _CONFIG_ADVICE
+    return _CAPTURE_ADVICE if _has_torch_ops(trace) else _NO_OPS_ADVICE
 
 
 def _graphs(analysis: Analysis) -> ReplayedGraphs | None:
@@ -76,7 +109,7 @@ def _graphs(analysis: Analysis) -> ReplayedGraphs | None:
         "gpu_us": us(families.total()),
         "with_op": launches["op"].count(),
         "families": {family: us(ns) for family, ns in families.most_common()},
-        "advice": None if join else _CAPTURE_ADVICE if _has_torch_ops(trace) else _NO_OPS_ADVICE,
+        "advice": _advice(analysis),
         "capture": None
         if join is None
         else {
@@ -109,6 +142,8 @@ def _missing_sizes(analysis: Analysis) -> list[MissingSize]:
 def _assumptions(analysis: Analysis) -> list[Assumption]:
     rows: dict[tuple[str, str], list[int]] = {}
     for number, row in enumerate(analysis.work.rows):
+        if row.from_config:
+            continue
         if row.cost and row.cost.note and row.cost.matrix and row.family in ("moe", "attention"):
             rows.setdefault((row.name, row.cost.note), []).append(number)
     return [{"op": op, "note": note, "op_rows": numbers} for (op, note), numbers in rows.items()]
@@ -137,6 +172,7 @@ def _data(analysis: Analysis) -> ServingSection | None:
         "phases": phases,
         "graphs": graphs,
         "model_config": _config(config) if config else None,
+        "estimate": config_estimate(analysis) if config else None,
         "missing_sizes": missing,
         "assumptions": _assumptions(analysis),
     }
@@ -151,22 +187,50 @@ def _graph_line(graphs: ReplayedGraphs) -> str:
         f"{family} {format_share(time / graphs['gpu_us'])}"
         for family, time in list(graphs["families"].items())[:4]
     ]
-    return f"{replays}, classed by name: {', '.join(shares)}. {graphs['advice']}"
+    return f"{replays}, classed by name: {', '.join(shares)}. {graphs['advice'] or ''}"
+
+
+def _wrapped(texts: list[str]) -> list[str]:
+    return [line for text in texts for line in wrap(text, "    ", "  ")]
+
+
+def _estimate_lines(data: ServingSection, estimate: ConfigEstimate) -> list[str]:
+    known = [entry for entry in data["phases"] if entry["basis"]]
+    by_reason: dict[str, list[str]] = {}
+    for entry in data["phases"]:
+        if reason := entry["reason"]:
+            opening = "In {}," if entry["basis"] else "No estimate for {}:"
+            by_reason.setdefault(f"{opening} {reason}.", []).append(entry["phase"])
+    texts = [text.replace("{}", " and ".join(names), 1) for text, names in by_reason.items()]
+    longest = max(known, key=lambda entry: entry["gpu_us"])
+    basis = [
+        families_sentence(longest),
+        settings_sentences(estimate["settings"]),
+        *estimate["notes"],
+    ]
+    return [*phases_table(known), *_wrapped([*texts[:2], " ".join(filter(None, basis))])]
 
 
 def _terminal(data: ServingSection) -> list[str]:
+    estimate, graphs = data["estimate"], data["graphs"]
+    missing = [f"{entry['op']} {entry['reason']}." for entry in data["missing_sizes"][:3]]
+    if estimate and any(entry["basis"] for entry in data["phases"]):
+        captured = [_graph_line(graphs)] if graphs and graphs["capture"] else []
+        heading = "Serving, estimated from the model's config"
+        return [heading, *_estimate_lines(data, estimate), *_wrapped(captured + missing)]
     phases = [
         f"{counted(entry['steps'], entry['phase'] + ' step')} "
         f"with {format_ns(entry['gpu_us'] * 1000)} of GPU work"
         for entry in data["phases"]
     ]
     lines = [f"{'; '.join(phases)}."] if phases else []
-    lines += [_graph_line(data["graphs"])] if data["graphs"] else []
-    lines += [f"{entry['op']} {entry['reason']}." for entry in data["missing_sizes"][:3]]
-    lines += [f"{entry['op']} {entry['note']}." for entry in data["assumptions"][:2]]
-    heading = "Serving" if phases else "Graphs" if data["graphs"] else "Model"
-    wrapped = [line for text in lines for line in wrap(text, "    ", "  ")]
-    return [heading, *wrapped] if wrapped else []
+    if estimate and (phases or graphs):
+        reason = estimate["reason"] or (data["phases"][0]["reason"] if phases else None)
+        lines += [f"No estimate of the step: {reason}."] if reason else []
+    lines += [_graph_line(graphs)] if graphs else []
+    lines += missing + [f"{entry['op']} {entry['note']}." for entry in data["assumptions"][:2]]
+    heading = "Serving" if phases else "Graphs" if graphs else "Model"
+    return [heading, *_wrapped(lines)] if lines else []
 
 
 SECTION = Section("serving", "Serving and graph replay", _data, _terminal)

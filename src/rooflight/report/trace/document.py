@@ -135,6 +135,7 @@ def _op(
         "bound": floor.bound.value if floor else None,
         "efficiency": row.efficiency and round(row.efficiency, 6),
         "basis": cost.basis if cost else None,
+        "from_config": row.from_config,
         "peak": floor.peak if floor else None,
         "link": cost.link if cost else None,
         "flag": _FLAGS[flag] if flag else None,
@@ -225,7 +226,7 @@ def _slow_steps(analysis: Analysis, report: ReportDocument) -> list[Notice]:
 
 def report_notices(analysis: Analysis, report: ReportDocument) -> list[Notice]:
     """The report's warnings, with the subjects that its JSON lacks."""
-    warnings = list(analysis.warnings)
+    warnings = [*analysis.warnings, *analysis.estimate.notices]
     warnings += [
         Notice(
             "partial-step", f"step {step['number']} looks cut off; figures per step leave it out"

@@ -13,6 +13,7 @@ from rooflight.findings.ranking import Ranked, Together
 # A smaller share of the peak is not worth a sentence.
 _NOTABLE_MEMORY = 0.02
 HOST_CAVEAT = "Profiling inflates host time, so an unprofiled run gains less."
+CONFIG_CAVEAT = "The sizes of these kernels are estimated from the model's config."
 INFERRED_CAVEAT = "It rests on waits between streams that the trace does not name."
 
 
@@ -41,6 +42,9 @@ def finding_json(analysis: Analysis, ranked: Ranked) -> FindingEntry:
     module = analysis.modules.holding_most(finding.launches) if on_gpu else None
     reproduces = ranked.candidate.rule.reproduces
     saving = saving_json(analysis, price.saving_ns if price else None)
+    caveats = [*(_caveats(analysis, price) if price else ()), *finding.caveats]
+    if on_gpu and any(analysis.work.rows[row].from_config for row in rows[rows >= 0]):
+        caveats.append(CONFIG_CAVEAT)
     return {
         "rule": ranked.rule,
         "title": finding.title,
@@ -58,7 +62,7 @@ def finding_json(analysis: Analysis, ranked: Ranked) -> FindingEntry:
         "after": after.rule.name if after else None,
         "one_off_us": None if finding.one_off_ns is None else us(finding.one_off_ns),
         "arithmetic": _arithmetic(price) if price else [],
-        "caveats": [*(_caveats(analysis, price) if price else ()), *finding.caveats],
+        "caveats": caveats,
         "details": list(finding.details),
         "op_rows": rows[rows >= 0].tolist(),
         "module": module.path if module else None,

@@ -156,6 +156,8 @@ def _top_ops(report: ReportDocument, count: int) -> list[str]:
     rows: list[tuple[object, ...]] = [("Top ops", "calls", "time", " bound", "of roof")]
     for op in own[:count]:
         roof = "-" if op["efficiency"] is None else format_share(op["efficiency"])
+        if op["from_config"] and op["efficiency"] is not None:
+            roof = f"~{roof}"
         rows.append(
             (
                 f"  {shorten(row_label(op), 46)}",
@@ -176,6 +178,8 @@ def _trust(report: ReportDocument) -> list[str]:
     what = "op" if report["trace"]["on_cpu"] else "GPU"
     modelled, peaks = format_share(totals["modelled_share"]), peaks_label(report["device"])
     parts = [f"{modelled} of {what} time has a roof ({peaks})"]
+    if any(op["from_config"] for op in report["ops"]):
+        parts.append("~ marks roofs estimated from the config")
     if totals["modelled_share"] < 0.95:
         reasons = [
             entry["reason"] for entry in report["unmodelled"] if entry["reason"] != EARLIER_REASON

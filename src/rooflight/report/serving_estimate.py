@@ -1,0 +1,203 @@
+"""What the model's config says of a serving engine's steps, as JSON and in words."""
+
+from collections import defaultdict
+
+from rooflight.analysis.analysis import Analysis
+from rooflight.analysis.serving.phases import Load, Phase
+from rooflight.analysis.serving.setup import Setup, Source
+from rooflight.core.device import Device
+from rooflight.core.documents import us
+from rooflight.core.schemas.sections import (
+    ConfigEstimate,
+    FamilyEstimate,
+    ServingPhase,
+    ServingSetting,
+    StepEstimate,
+)
+from rooflight.core.terminal import table
+from rooflight.core.text import format_bytes, format_share, format_us, shorten
+
+_SOURCES = {
+    Source.FLAG: "As given",
+    Source.CONFIG: "From the config",
+    Source.TRACE: "From the trace",
+    Source.ASSUMED: "Assumed",
+}
+_MOST_PHASES = 3
+
+
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return round(part / whole, 6) if part is not None and whole else None
+
+
+def _family(name: str, load: Load) -> FamilyEstimate:
+    return {
+        "family": name,
+        "gpu_us": us(load.ns),
+        "flops": round(load.flops),
+        "bytes": round(load.bytes),
+        "floor_us": None if load.floor_ns is None else us(load.floor_ns),
+        "efficiency": _ratio(load.floor_ns, load.ns),
+    }
+
+
+def _withheld(reason: str) -> StepEstimate:
+    return {
+        "basis": None,
+        "reason": reason,
+        "step_us": None,
+        "tokens": None,
+        "weight_bytes": None,
+        "kv_bytes": None,
+        "activation_bytes": None,
+        "flops": None,
+        "floor_us": None,
+        "bound": None,
+        "efficiency": None,
+        "bandwidth_utilisation": None,
+        "tokens_per_s": None,
+        "limit_tokens_per_s": None,
+        "families": [],
+    }
+
+
+def step_estimate(phase: Phase | str, device: Device | None) -> StepEstimate:
+    if isinstance(phase, str):
+        return _withheld(phase)
+    whole, stored, bounds = phase.whole, phase.weight_bytes + phase.kv_bytes, phase.floor_by_bound
+    reasons = [phase.omission and f"attention is left out, because {phase.omission}"]
+    if whole.floor_ns is None:
+        lacking = "the device file has no rate for its type" if device else "give --device"
+        reasons.append(f"there is no floor: {lacking}")
+    families = sorted(phase.families.items(), key=lambda named: -named[1].ns)
+    return {
+        "basis": "estimated",
+        "reason": "; ".join(filter(None, reasons)) or None,
+        "step_us": us(whole.ns),
+        "tokens": round(phase.tokens, 3),
+        "weight_bytes": round(phase.weight_bytes),
+        "kv_bytes": None if phase.omission else round(phase.kv_bytes),
+        "activation_bytes": round(whole.bytes - stored),
+        "flops": round(whole.flops),
+        "floor_us": us(whole.floor_ns) if whole.floor_ns else None,
+        "bound": max(bounds, key=bounds.__getitem__).value if whole.floor_ns else None,
+        "efficiency": _ratio(whole.floor_ns, whole.ns),
+        "bandwidth_utilisation": _ratio(stored, device.mem_bw_gbps * whole.ns if device else None),
+        "tokens_per_s": _ratio(1e9 * phase.tokens, whole.ns),
+        "limit_tokens_per_s": _ratio(1e9 * phase.tokens, whole.floor_ns),
+        "families": [_family(name, load) for name, load in families],
+    }
+
+
+def _settings(setup: Setup) -> list[ServingSetting]:
+    split, experts = setup.split, setup.experts
+    found = [
+        ("weights", setup.dense.weights.name, setup.dense.source, "--weight-dtype"),
+        ("cache", setup.cache.name, setup.cache_source, "--kv-dtype"),
+        ("tensor parallel", str(split.tensor), split.tensor_source, "--tensor-parallel"),
+    ]
+    if experts:
+        found.insert(1, ("experts", experts.weights.name, experts.source, "--weight-dtype"))
+    if experts and split.experts > 1:
+        found.append(
+            ("experts' GPUs", str(split.experts), split.experts_source, "--expert-parallel")
+        )
+    if setup.context_length:
+        found.append(("context", str(setup.context_length), Source.FLAG, "--context-length"))
+    return [
+        {"name": name, "value": value, "source": source.value, "flag": flag}
+        for name, value, source, flag in found
+    ]
+
+
+def _notes(analysis: Analysis) -> list[str]:
+    estimate = analysis.estimate
+    if not (setup := estimate.setup):
+        return []
+    batches = [run.found.batch for run in estimate.passes]
+    applying = {
+        "Tokens are taken to go evenly to the experts.": setup.model.has_experts,
+        "No prompt is taken to have a cached prefix.": any(
+            batch.prefill.count and batch.prefill.keys is None for batch in batches
+        ),
+        "Tokens include the speculative ones that were rejected.": any(
+            batch.decode.queries > batch.decode.count for batch in batches
+        ),
+        "This model type is unknown, and is counted like Llama or Mixtral.": (
+            not setup.model.is_checked
+        ),
+        "The layers could not be counted, as no kernel is named as attention.": not any(
+            run.found.layers_seen for run in estimate.passes
+        ),
+    }
+    return [note for note, applies in applying.items() if applies]
+
+
+def config_estimate(analysis: Analysis) -> ConfigEstimate:
+    estimate, rows = analysis.estimate, analysis.work.rows
+    setup = estimate.setup
+    return {
+        "fits": True if setup else False if estimate.is_misfit else None,
+        "reason": estimate.withheld,
+        "settings": _settings(setup) if setup else [],
+        "architecture_checked": setup.model.is_checked if setup else None,
+        "held_weight_bytes": estimate.held_weight_bytes,
+        "single_us": us(sum(row.dur_ns for row in rows if row.from_config == "call")),
+        "grouped_us": us(sum(row.dur_ns for row in rows if row.from_config == "group")),
+        "notes": _notes(analysis),
+    }
+
+
+def settings_sentences(settings: list[ServingSetting]) -> str:
+    """By their source. Where the config is silent, with the flag that would change them."""
+    by_source = defaultdict(list)
+    for entry in settings:
+        source, text = Source(entry["source"]), f"{entry['name']} {entry['value']}"
+        is_open = source in (Source.TRACE, Source.ASSUMED)
+        by_source[source].append(f"{text} ({entry['flag']})" if is_open else text)
+    return " ".join(
+        f"{label}: {', '.join(by_source[source])}."
+        for source, label in _SOURCES.items()
+        if source in by_source
+    )
+
+
+def _cells(entry: ServingPhase) -> tuple[str, ...]:
+    # Without attention, the floor is higher and the limit lower.
+    more, less = (">", "<") if entry["kv_bytes"] is None else ("", "")
+    floor, used = entry["floor_us"], entry["bandwidth_utilisation"]
+    limit = entry["limit_tokens_per_s"]
+    return (
+        f"  {shorten(entry['phase'], 8)}",
+        format_us(entry["step_us"] or 0),
+        f"{more}{format_us(floor)}" if floor else "-",
+        format_bytes(entry["weight_bytes"] or 0),
+        "-" if entry["kv_bytes"] is None else format_bytes(entry["kv_bytes"]),
+        f"{more if used >= 0.001 else ''}{format_share(used)}" if used else "-",
+        f"{entry['tokens_per_s'] or 0:,.0f}",
+        f"{less}{limit:,.0f}" if limit else "-",
+    )
+
+
+def phases_table(phases: list[ServingPhase]) -> list[str]:
+    head = (
+        "  a step of",
+        "takes",
+        "floor",
+        "weights",
+        "KV cache",
+        "bandwidth",
+        "tokens/s",
+        "limit",
+    )
+    longest = sorted(phases, key=lambda entry: -entry["gpu_us"])[:_MOST_PHASES]
+    return table([head, *map(_cells, longest)], "< > > > > > > >", gap=2)
+
+
+def families_sentence(entry: ServingPhase) -> str:
+    rated = [
+        f"{family['family']} {format_share(family['efficiency'])}"
+        for family in entry["families"]
+        if family["efficiency"]
+    ]
+    return f"Of their roofs in {entry['phase']}: {', '.join(rated)}." if rated else ""
