@@ -80,4 +80,5 @@ def test_steps_take_their_phase_from_the_annotation(tmp_path, profiler_steps):
 def test_a_phase_selects_its_steps(tmp_path, cli):
     steps_of(tmp_path, "step[EXTEND bs=1 toks=9]", "step[DECODE bs=1]", "step[DECODE bs=1]")
     report = cli("report", tmp_path / "trace.json", "--steps", "decode", "--json", "-").json
-    assert report["serving"]["phases"] == [{"phase": "decode", "steps": 2, "gpu_us": 20}]
+    (phase,) = report["serving"]["phases"]
+    assert (phase["phase"], phase["steps"], phase["gpu_us"]) == ("decode", 2, 20)

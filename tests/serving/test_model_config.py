@@ -24,7 +24,8 @@ def read(folder, document):
 
 
 def test_a_mixture_of_experts(tmp_path):
-    assert read(tmp_path, MIXTRAL) == ModelConfig((None, None), 64, 8, 2, 96)
+    lacking = "the config lacks num_attention_heads"
+    assert read(tmp_path, MIXTRAL) == ModelConfig((None, None), 64, 8, 2, 96, unsupported=lacking)
 
 
 def test_the_experts_own_width_wins_and_a_language_model_may_be_nested(tmp_path):

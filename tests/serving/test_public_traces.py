@@ -1,9 +1,16 @@
+import json
+from dataclasses import replace
 from functools import cache
 
+import polars as pl
 import pytest
+from support.engines import QWEN3_8B
 from support.needs import shared_path
 
-from rooflight._api.report import analyze
+from rooflight._api.report import Report, analyze
+from rooflight.core.ops import Gemm
+from rooflight.core.serving import Deployment
+from rooflight.readers.model_config import read_model_config
 
 DECODE, EAGER, PREFILL = "mi300x-vllm-decode", "b200-vllm-eager", "mi300x-sglang-prefill"
 
@@ -78,3 +85,59 @@ def test_multimem_all_reduces_are_communication():
 def test_overhead_inside_the_model_is_not_put_down_to_the_scheduler():
     (overhead,) = (f for f in report(EAGER).to_dict()["findings"] if f["rule"] == "host-work")
     assert overhead["action"].startswith("Drop --enforce-eager")
+
+
+def matrix_totals(document):
+    ops = [op for op in document["ops"] if op["family"] in ("gemm", "moe", "attention")]
+    return sum(op["bytes"] or 0 for op in ops), sum(op["flops"] or 0 for op in ops)
+
+
+def test_the_config_alone_agrees_with_the_capture():
+    captured = report(DECODE, configured=True).to_dict()
+    alone = analyze(
+        shared_path(f"data/traces/{DECODE}.json.gz"),
+        model_config=shared_path(f"data/traces/configs/{DECODE}.config.json"),
+    ).to_dict()
+    (step,) = alone["serving"]["phases"]
+    figures = step["weight_bytes"] + step["kv_bytes"], step["flops"]
+    assert figures == pytest.approx(matrix_totals(captured), rel=0.1)
+    assert step["step_us"] == alone["totals"]["step_us"]
+    assert alone["totals"]["modelled_share"] >= 0.9
+    own, reference = alone["findings"][0], captured["findings"][0]
+    assert (own["rule"], own["saving_us"]) == (reference["rule"], reference["saving_us"])
+
+
+@pytest.mark.parametrize("name", [PREFILL, EAGER])
+def test_with_the_ops_taken_away_each_product_finds_its_shape_again(name, tmp_path):
+    config = shared_path(f"data/traces/configs/{EAGER}.config.json")
+    if name == PREFILL:
+        (config := tmp_path / "config.json").write_text(json.dumps(QWEN3_8B))
+    recorded = report(name, configured=name == EAGER)._analysis
+    launches = recorded.trace.launches.with_columns(op=pl.lit(None, pl.Int32))
+    bare = replace(recorded.trace, launches=launches, model_config=read_model_config(config))
+    estimated = replace(recorded, trace=bare)
+
+    def products(analysis):
+        rows = (analysis.work.rows[row] for row in analysis.work.row_of)
+        shapes = (row.cost and row.cost.shape for row in rows)
+        return [(own.m, own.n, own.k) if isinstance(own, Gemm) else None for own in shapes]
+
+    assert products(estimated) == products(recorded)
+    (step,) = Report(estimated, []).to_dict()["serving"]["phases"]
+    figures = step["weight_bytes"] + step["kv_bytes"] + step["activation_bytes"], step["flops"]
+    assert figures == pytest.approx(matrix_totals(Report(recorded, []).to_dict()), rel=0.1)
+    print(
+        "FIG",
+        name,
+        step,
+        matrix_totals(Report(recorded, []).to_dict()),
+        Report(estimated, []).to_dict()["totals"]["modelled_share"],
+    )
+
+
+def test_recorded_shapes_contradict_a_wrong_split():
+    recorded = report(EAGER, configured=True)._analysis
+    split = replace(recorded.trace, deployment=Deployment(tensor_parallel=4))
+    estimate = replace(recorded, trace=split).estimate
+    assert estimate.is_misfit
+    assert "million weights a GPU" in estimate.withheld

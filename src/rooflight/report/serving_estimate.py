@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from rooflight.analysis.analysis import Analysis
-from rooflight.analysis.serving.phases import Load, Phase
+from rooflight.analysis.serving.phases import Load, Phase, estimate_phases
 from rooflight.analysis.serving.setup import Setup, Source
+from rooflight.analysis.timeline.idle import INHERITED
 from rooflight.core.device import Device
 from rooflight.core.documents import us
 from rooflight.core.schemas.sections import (
@@ -16,14 +19,18 @@ from rooflight.core.schemas.sections import (
 )
 from rooflight.core.terminal import table
 from rooflight.core.text import format_bytes, format_share, format_us, shorten
+from rooflight.core.trace import ints
 
-_SOURCES = {
-    Source.FLAG: "As given",
-    Source.CONFIG: "From the config",
-    Source.TRACE: "From the trace",
-    Source.ASSUMED: "Assumed",
-}
 _MOST_PHASES = 3
+
+
+def phases_of(analysis: Analysis) -> dict[str, Phase | str]:
+    """A typical step is as long here as in the budget."""
+    budget, typical, spans = analysis.budget, analysis.typical.parts, analysis.step.spans
+    lengths = np.delete(budget.by_part_ns(len(typical)), INHERITED, axis=1).sum(axis=1)
+    own = np.bincount(ints(spans["part"]), ints(spans["end_ns"] - spans["start_ns"]), len(typical))
+    lengths = np.where(typical, own / len(budget.devices), lengths)
+    return estimate_phases(analysis.trace, analysis.window, lengths, typical, analysis.estimate)
 
 
 def _ratio(part: float | None, whole: float | None) -> float | None:
@@ -100,7 +107,7 @@ def _settings(setup: Setup) -> list[ServingSetting]:
         found.insert(1, ("experts", experts.weights.name, experts.source, "--weight-dtype"))
     if experts and split.experts > 1:
         found.append(
-            ("experts' GPUs", str(split.experts), split.experts_source, "--expert-parallel")
+            ("expert parallel", str(split.experts), split.experts_source, "--expert-parallel")
         )
     if setup.context_length:
         found.append(("context", str(setup.context_length), Source.FLAG, "--context-length"))
@@ -111,22 +118,21 @@ def _settings(setup: Setup) -> list[ServingSetting]:
 
 
 def _notes(analysis: Analysis) -> list[str]:
+    """What the estimate assumes, beside its settings."""
     estimate = analysis.estimate
     if not (setup := estimate.setup):
         return []
     batches = [run.found.batch for run in estimate.passes]
     applying = {
-        "Tokens are taken to go evenly to the experts.": setup.model.has_experts,
-        "No prompt is taken to have a cached prefix.": any(
+        "even routing": setup.model.has_experts,
+        "no cached prefix": any(
             batch.prefill.count and batch.prefill.keys is None for batch in batches
         ),
-        "Tokens include the speculative ones that were rejected.": any(
+        "that every speculative token counts": any(
             batch.decode.queries > batch.decode.count for batch in batches
         ),
-        "This model type is unknown, and is counted like Llama or Mixtral.": (
-            not setup.model.is_checked
-        ),
-        "The layers could not be counted, as no kernel is named as attention.": not any(
+        "that this unknown model type is built like Llama or Mixtral": (not setup.model.is_checked),
+        "the config's number of layers, as no kernel is named as attention": not any(
             run.found.layers_seen for run in estimate.passes
         ),
     }
@@ -148,18 +154,21 @@ def config_estimate(analysis: Analysis) -> ConfigEstimate:
     }
 
 
-def settings_sentences(settings: list[ServingSetting]) -> str:
-    """By their source. Where the config is silent, with the flag that would change them."""
-    by_source = defaultdict(list)
-    for entry in settings:
-        source, text = Source(entry["source"]), f"{entry['name']} {entry['value']}"
-        is_open = source in (Source.TRACE, Source.ASSUMED)
-        by_source[source].append(f"{text} ({entry['flag']})" if is_open else text)
-    return " ".join(
-        f"{label}: {', '.join(by_source[source])}."
-        for source, label in _SOURCES.items()
-        if source in by_source
-    )
+def basis_sentences(estimate: ConfigEstimate) -> str:
+    """The types and the split. Where the config is silent, with the flag that would set them."""
+    known: dict[str, list[str]] = defaultdict(list)
+    assumed = []
+    for entry in estimate["settings"]:
+        flag, value, is_type = entry["flag"], entry["value"], entry["flag"].endswith("dtype")
+        text = f"{value} {entry['name']}" if is_type else f"{flag} {value}"
+        if entry["source"] == Source.ASSUMED:
+            assumed.append(f"{text} ({flag})" if is_type else text)
+        elif is_type or value != "1":
+            known[f" ({flag})" if is_type and entry["source"] == Source.TRACE else ""].append(text)
+    stated = ", ".join(", ".join(texts) + flag for flag, texts in known.items())
+    assumed += estimate["notes"]
+    parts = {"With": stated, "Assumes": ", ".join(assumed)}
+    return " ".join(f"{opening} {text}." for opening, text in parts.items() if text)
 
 
 def _cells(entry: ServingPhase) -> tuple[str, ...]:
@@ -200,4 +209,4 @@ def families_sentence(entry: ServingPhase) -> str:
         for family in entry["families"]
         if family["efficiency"]
     ]
-    return f"Of their roofs in {entry['phase']}: {', '.join(rated)}." if rated else ""
+    return f"Of roof in {entry['phase']}: {', '.join(rated)}." if rated else ""

@@ -50,8 +50,9 @@ def _window(config: ModelConfig | None, layer: int, calls: int) -> tuple[int | N
 
 def settings_of(trace: Trace, instances: pl.DataFrame) -> tuple[list[Setting], Ints]:
     """The distinct settings, and which of them each op call has. Most have the first."""
-    config = trace.model_config
-    numbers = {Setting(config=config, ranks=trace.world_size): 0}
+    config, given = trace.model_config, trace.deployment
+    ranks = max(given.expert_parallel or 0, given.tensor_parallel or 0) or trace.world_size
+    numbers = {Setting(config=config, ranks=ranks): 0}
     chosen = np.zeros(instances.height, np.int64)
     attending = [
         name
@@ -71,7 +72,7 @@ def settings_of(trace: Trace, instances: pl.DataFrame) -> tuple[list[Setting], I
         key = (index, *_window(config, layer, count))
         if key not in seen:
             batch = batches.all[index] if index >= 0 else None
-            setting = Setting(batch, config, key[1], key[2], trace.world_size)
+            setting = Setting(batch, config, key[1], key[2], ranks)
             seen[key] = numbers.setdefault(setting, len(numbers))
         chosen[line] = seen[key]
     return list(numbers), chosen

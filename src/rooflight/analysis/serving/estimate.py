@@ -106,7 +106,7 @@ class _Estimator:
     def _price(self, piece: Piece, batch: Batch) -> Priced:
         amount = amount_of(piece, self._setup, batch)
         try:
-            return Priced(amount, self._device and floor_of(amount.cost, self._device))
+            return Priced(amount, floor_of(amount.cost, self._device) if self._device else None)
         except UnknownCostError:
             return Priced(amount, None)
 
@@ -149,7 +149,7 @@ def _too_fast(passes: list[PassEstimate], *, by_piece: bool) -> dict[str, tuple[
 
 
 def _without_attention(estimate: PassEstimate) -> PassEstimate:
-    kept = {
+    kept: dict[Piece, Priced] = {
         piece: known for piece, known in estimate.priced.items() if not isinstance(piece, Attending)
     }
     return replace(estimate, priced=kept, omission=_FAST_ATTENTION)

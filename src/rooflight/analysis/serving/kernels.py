@@ -35,10 +35,16 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _PRODUCT_END = _words(r"split_?k_?reduce|postgsu|gemm\w*_reduce_kernel")
-_GROUPED = _words(r"group(ed)?_?(gemm|problem)|gemmtype\)[1-9]|mgrouped")
-_EXPERT_PRODUCT = _words(r"gemm|matmul_ogs|^_?matmul|^bmm_|fused_moe_kernel|fmoe|marlin|moe_wna16")
-_NO_PRODUCT = _words(r"finalize|repack|sort|align|gemm_?(starts|strides)|problem_sizes|preprocess")
-_RECURRENCE = _words(r"gated_delta|gated_linear|ssm_scan|rwkv")
+_GROUPED = _words(r"group(ed)?_?(dequant_)?(gemm|matmul|problem)|gemmtype\)[12]|mgrouped")
+_EXPERT_PRODUCT = _words(
+    r"gemm(?!a)|matmul|flatmm|^bmm_|fused_moe_(nvfp4_emulation_)?kernel|expert_triton|fmoe|marlin"
+    r"|moe_wna16|moe_?stage[12]"
+)
+_NO_PRODUCT = _words(
+    r"finalize|repack|sort|moe_?align|gemm_?(starts|strides)|problem_sizes|preprocess|reorder"
+    r"|silu_mul\w*_quant"
+)
+_RECURRENCE = _words(r"gated_delta|gated_linear|linear_attn|ssm_scan|rwkv")
 _BEFORE_ATTENTION = _words(r"metadata|prepare_varlen|kv_indices")
 _EXCHANGE = _words(r"all_?gather|reduce_?scatter|all_?(to|2)_?all|a2_?a|dispatch|combine|sendrecv")
 _SMALL = (
@@ -58,6 +64,8 @@ def job_of(family: str, kernel: str) -> Job:
     if family == "gemm":
         if _PRODUCT_END.search(name):
             return Job.PRODUCT_END
+        if _NO_PRODUCT.search(function):
+            return Job.OTHER
         return Job.EXPERTS if _GROUPED.search(name) else Job.PRODUCT
     if family == "moe":
         multiplies = _EXPERT_PRODUCT.search(function) or _GROUPED.search(name)

@@ -3,12 +3,10 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from rooflight.analysis.ops.roofline import Bound
 from rooflight.analysis.serving.estimate import Estimate, PassEstimate
 from rooflight.analysis.timeline.window import Window
-from rooflight.core.trace import Mask, Trace
+from rooflight.core.trace import Floats, Mask, Trace
 
 
 @dataclass
@@ -67,14 +65,13 @@ def _add_pass(phase: Phase, run: PassEstimate) -> None:
 
 
 def estimate_phases(
-    trace: Trace, window: Window, typical: Mask, estimate: Estimate
+    trace: Trace, window: Window, lengths_ns: Floats, typical: Mask, estimate: Estimate
 ) -> dict[str, Phase | str]:
-    """For each phase, its typical steps, or why it has no estimate."""
+    """For each phase, its typical steps, or why it has none. The arrays are over the steps."""
     of_step: dict[int, list[PassEstimate]] = defaultdict(list)
     for run in estimate.passes:
         of_step[run.found.step].append(run)
     names = trace.steps["phase"].gather(window.steps).to_list()
-    lengths = window.edges[1:] - np.maximum(window.edges[:-1], window.own_starts)
     phases: dict[str, Phase | str] = {}
     for name in dict.fromkeys(filter(None, names)):
         own = {at: int(window.steps[at]) for at, other in enumerate(names) if other == name}
@@ -89,7 +86,7 @@ def estimate_phases(
             phases[name] = reasons.most_common(1)[0][0] if reasons else fallback
             continue
         phases[name] = phase = Phase(len(chosen))
-        phase.whole.ns = float(lengths[chosen].mean())
+        phase.whole.ns = float(lengths_ns[chosen].mean())
         for at in chosen:
             for run in of_step[own[at]]:
                 _add_pass(phase, run)

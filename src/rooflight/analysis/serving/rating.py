@@ -20,7 +20,7 @@ _GROUP = "is rated as a group, on sizes from the model's config; a call has an e
 
 @dataclass
 class _NewRow:
-    """Op calls that share a row. Like the attention of a growing cache, they may cost differently."""
+    """Op calls that share a row. They may cost differently, as a cache grows."""
 
     example: Row
     flops: int = 0
@@ -36,7 +36,7 @@ class _NewRow:
         count = len(np.unique(np.concatenate(self.leaders)))
         cost = replace(self.example.cost, flops=self.flops // count, bytes=self.bytes // count)
         try:
-            floor = device and floor_of(cost, device)
+            floor = floor_of(cost, device) if device else None
         except UnknownCostError as error:
             return replace(self.example, cost=cost, reason=str(error))
         if floor is None:

@@ -15,13 +15,25 @@ UNGATED = _names(
     "apertus arcee biogpt codegen gpt2 gpt_bigcode gpt_neox gptj jais2 nanochat nemotron opt "
     "persimmon phi starcoder2"
 )
-GATED_ATTENTION = _names("qwen3_next qwen3_5_text qwen3_5_moe_text")
+GATED_ATTENTION = _names("afmoe qwen3_next qwen3_5_text qwen3_5_moe_text")
 ONE_SHARED_EXPERT = _names("llama4_text hunyuan_v1_moe")
-# The weights that are counted equal those of the model as transformers builds it.
-CHECKED = _names("")
+# The weights that are counted equal those of the model as transformers builds it, by
+# benchmarks/model_configs.py.
+CHECKED = _names(
+    "afmoe apertus arcee aria_text axk1 biogpt bitnet codegen cohere cohere2 cohere2_moe cwm "
+    "deepseek_v2 deepseek_v3 diffllama dots1 emu3_text_model ernie4_5 ernie4_5_moe exaone exaone4 "
+    "exaone_moe flex_olmo flint gemma gemma2 gemma3_text gemma4_text gemma4_unified_text glm glm4 "
+    "glm4_moe glm4_moe_lite gpt2 gpt_bigcode gpt_neox gpt_oss gptj granite granite_swa granitemoe "
+    "granitemoe_swa granitemoeshared helium hunyuan_v1_dense hunyuan_v1_moe hy_v3 hyperclovax "
+    "internlm3 iquestcoder jais2 kolibri1 laguna lara_mini llama llama4_text mellum minicpm3 "
+    "minimax_m2 minimax_m3_vl_text ministral ministral3 mistral mixtral modernbert-decoder "
+    "nanochat nemotron olmo olmo2 olmo3 olmo_hybrid olmoe opt param2moe persimmon phi phi3 phimoe "
+    "qwen2 qwen2_moe qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe qwen3_next sarvam_mla "
+    "sarvam_moe seed_oss smollm3 solar_open stablelm starcoder2 vaultgemma youtu"
+)
 # They have other weights than their keys suggest.
 _DIFFERENT = _names(
-    "apertus1p5_text bert bert-generation big_bird camembert data2vec-text doge electra ernie "
+    "apertus1p5_text beam bert bert-generation big_bird camembert data2vec-text doge electra ernie "
     "falcon git hrm_text jetmoe megatron-bert mimo_v2_flash minicpm5_moe moshi phi4_multimodal "
     "recurrent_gemma rembert roberta roberta-prelayernorm roc_bert roformer xlm-roberta "
     "xlm-roberta-xl xmod"

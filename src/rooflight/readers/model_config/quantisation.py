@@ -25,7 +25,7 @@ _BLOCKS = (
     (Block.ATTENTION, re.compile(r"attn|attention|[qo]_proj")),
     (Block.SHARED_EXPERTS, re.compile(r"shared_(expert|mlp)")),
     (Block.EXPERTS, re.compile(r"experts")),
-    (Block.MLP, re.compile(r"(mlp|feed_forward)\W+[\w|]*(up|down)[\w|]*\W*proj")),
+    (Block.MLP, re.compile(r"(mlp|feed_forward)\W.*down")),
 )
 _LAYER = re.compile(r"layers\W+(\d{1,5})(?!\d)")
 _WHOLE_LAYER = re.compile(r"layers\W+\d+[\\.*$]*$")

@@ -7,7 +7,6 @@ import polars as pl
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.capture.joining import replayed
-from rooflight.analysis.serving.phases import estimate_phases
 from rooflight.core.documents import us
 from rooflight.core.schemas.sections import (
     Assumption,
@@ -25,10 +24,11 @@ from rooflight.core.text import counted, format_ns, format_share
 from rooflight.core.trace import Ints, Trace, ints, mask
 from rooflight.report.sections import Section
 from rooflight.report.serving_estimate import (
+    basis_sentences,
     config_estimate,
     families_sentence,
+    phases_of,
     phases_table,
-    settings_sentences,
     step_estimate,
 )
 
@@ -52,9 +52,7 @@ def _phases(analysis: Analysis) -> list[ServingPhase]:
         .group_by("phase", maintain_order=True)
         .agg(pl.col("step").n_unique(), pl.col("gpu_ns").sum())
     )
-    estimates = estimate_phases(
-        analysis.trace, analysis.window, analysis.typical.parts, analysis.estimate
-    )
+    estimates = phases_of(analysis) if phases.height else {}
     return [
         {
             "phase": name,
@@ -203,12 +201,8 @@ def _estimate_lines(data: ServingSection, estimate: ConfigEstimate) -> list[str]
             by_reason.setdefault(f"{opening} {reason}.", []).append(entry["phase"])
     texts = [text.replace("{}", " and ".join(names), 1) for text, names in by_reason.items()]
     longest = max(known, key=lambda entry: entry["gpu_us"])
-    basis = [
-        families_sentence(longest),
-        settings_sentences(estimate["settings"]),
-        *estimate["notes"],
-    ]
-    return [*phases_table(known), *_wrapped([*texts[:2], " ".join(filter(None, basis))])]
+    basis = f"{families_sentence(longest)} {basis_sentences(estimate)}".strip()
+    return [*phases_table(known), *_wrapped([*texts[:2], basis])]
 
 
 def _terminal(data: ServingSection) -> list[str]:
