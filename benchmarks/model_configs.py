@@ -72,7 +72,7 @@ def compare(name, folder):
     try:
         config = transformers.AutoConfig.for_model(name, **SIZES.get(name, {}))
         reference = built(config)
-    except Exception:
+    except Exception:  # noqa: BLE001 - the models fail in every way.
         return "not built"
     config.to_json_file(folder / "config.json", use_diff=False)
     try:
@@ -95,9 +95,8 @@ def main():
     right = {name for name, error in errors.items() if error <= TOLERANCE}
     wrong = {name: round(error, 3) for name, error in errors.items() if name not in right}
     print(f"transformers {transformers.__version__}: {len(results)} models")
-    print(
-        f"{len(right)} types within {TOLERANCE:.0%}; {sum(e <= 0.001 for e in errors.values())} within 0.1%"
-    )
+    close = sum(error <= 0.001 for error in errors.values())
+    print(f"{len(right)} types within {TOLERANCE:.0%}, and {close} within 0.1%")
     print(dict(Counter(result for result in results if isinstance(result, str))))
     print("wrong:", wrong)
     print("right, and not in CHECKED:", *sorted(right - model_types.CHECKED))

@@ -3,7 +3,7 @@
 import json
 
 from ranks.jobs import data_parallel
-from support import ggml_files
+from support import engines, ggml_files
 from support.traces import LATENCY, MI300X, TraceBuilder
 
 FLASH = "aten::_scaled_dot_product_flash_attention"
@@ -62,6 +62,15 @@ def attention_and_tiles(folder):
                 )
         t.sync()
     return t.save(folder, "attention.json")
+
+
+def configured(folder):
+    """A replayed decode step with its config: with and without lengths, and of another model."""
+    kernels = engines.model([engines.attention_block() + engines.experts()] * 2)
+    plain = "step[DECODE bs=8]"
+    for annotation, layers in ((engines.vllm_decode(), 2), (plain, 2), (plain, 3)):
+        built = engines.replays((annotation, kernels))
+        yield engines.save(folder, built, engines.QWEN3_30B | {"num_hidden_layers": layers})
 
 
 def serving(folder):

@@ -39,6 +39,8 @@ def report(run, folder):
     yield run("report", decode)
     yield run("report", decode, "--capture", capture)
     yield run("report", decode, "--capture", capture, "--model-config", config)
+    for arguments in inputs.configured(folder):
+        yield run("report", *arguments)
     yield run("report", inputs.llama_cpp(folder))
     yield run("report", RECORDING)
     yield run("report", layered_model(leak=8).save(folder), "--tokens", 64, "--samples", 2)

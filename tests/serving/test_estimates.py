@@ -309,3 +309,11 @@ def test_a_bad_flag_gets_one_message(cli, given, flags, words):
 def test_the_flags_need_a_config(cli, given):
     outcome = cli("report", given(LLAMA[:9], LLAMA_8B)[0], "--kv-dtype", "fp8")
     assert (outcome.status, "--model-config" in outcome.err) == (2, True)
+
+
+def test_kernels_of_unknown_names_leave_the_step_its_floor(report):
+    kernels = [("mystery" if "nvjet" in name else name, dur) for name, dur in LLAMA]
+    document = report(kernels, LLAMA_8B)
+    assert phase(document)["weight_bytes"] == 2 * (32 * LAYER + HEAD)
+    assert {op["family"] for op in estimated(document).values()} == {"attention", "norm"}
+    assert "number of layers" in document["serving"]["estimate"]["notes"][0]

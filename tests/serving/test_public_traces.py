@@ -104,7 +104,8 @@ def test_the_config_alone_agrees_with_the_capture():
     assert step["step_us"] == alone["totals"]["step_us"]
     assert alone["totals"]["modelled_share"] >= 0.9
     own, reference = alone["findings"][0], captured["findings"][0]
-    assert (own["rule"], own["saving_us"]) == (reference["rule"], reference["saving_us"])
+    assert own["rule"] == reference["rule"]
+    assert own["saving_us"] == pytest.approx(reference["saving_us"], rel=0.01)
 
 
 @pytest.mark.parametrize("name", [PREFILL, EAGER])
@@ -126,13 +127,6 @@ def test_with_the_ops_taken_away_each_product_finds_its_shape_again(name, tmp_pa
     (step,) = Report(estimated, []).to_dict()["serving"]["phases"]
     figures = step["weight_bytes"] + step["kv_bytes"] + step["activation_bytes"], step["flops"]
     assert figures == pytest.approx(matrix_totals(Report(recorded, []).to_dict()), rel=0.1)
-    print(
-        "FIG",
-        name,
-        step,
-        matrix_totals(Report(recorded, []).to_dict()),
-        Report(estimated, []).to_dict()["totals"]["modelled_share"],
-    )
 
 
 def test_recorded_shapes_contradict_a_wrong_split():

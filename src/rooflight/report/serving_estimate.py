@@ -132,7 +132,7 @@ def _notes(analysis: Analysis) -> list[str]:
             batch.decode.queries > batch.decode.count for batch in batches
         ),
         "that this unknown model type is built like Llama or Mixtral": (not setup.model.is_checked),
-        "the config's number of layers, as no kernel is named as attention": not any(
+        "the config's number of layers, which the kernels' names do not show": not any(
             run.found.layers_seen for run in estimate.passes
         ),
     }

@@ -30,6 +30,8 @@ _FAST_ATTENTION = (
     "attention ran faster than its cache could be read: check --kv-dtype and --context-length, "
     "or else the requests share a prefix"
 )
+# The bytes or FLOPs of one kernel: a second of the fastest GPUs.
+_MOST_WORK = 2**53
 _CHECKS = {
     "gemm": "Check the config, --weight-dtype and --tensor-parallel",
     "moe": "Check the config, --weight-dtype and --expert-parallel; or else the tokens went to "
@@ -156,6 +158,9 @@ def _without_attention(estimate: PassEstimate) -> PassEstimate:
 
 
 def _check_whole(passes: list[PassEstimate]) -> None:
+    amounts = (part.amount.cost for run in passes for part, _ in run.parts)
+    if any(max(cost.bytes, cost.flops or 0) > _MOST_WORK for cost in amounts):
+        raise MisfitError("its sizes are more than any GPU could hold")
     floor = np.mean(
         [sum(part.floor.ns * count for part, count in run.parts if part.floor) for run in passes]
     )

@@ -15,8 +15,8 @@ from rooflight.core.text import counted
 
 # With more of the time in kernels of unknown purpose, the absence of a family shows nothing.
 _MOST_UNKNOWN = 0.1
-# Padding, and shared experts that run with the others, change the weights by less than this.
-_WEIGHTS_DIFFER = 1.3
+# Padding and small extra products change the weights by less than this share.
+_WEIGHTS_DIFFER = 0.15
 
 
 class OtherModelError(MisfitError):
@@ -46,6 +46,11 @@ def fitting_passes(passes: list[Pass], model: Architecture, ranks: int | None) -
     text = f"it has {counted(expected, 'layer')} with attention, but a step's kernels show {seen}"
     if seen < expected and (ranks or 1) > 1:
         raise MisfitError(f"{text}. A stage of a pipeline cannot be estimated")
+    plain = (run.batch.decode.count == run.batch.tokens for run in passes)
+    if seen > expected and not any(plain):
+        raise MisfitError(
+            f"{text}. A step that also runs an encoder or a draft cannot be estimated"
+        )
     raise OtherModelError(text)
 
 
@@ -67,17 +72,22 @@ def check_shapes(passes: list[Pass], setup: Setup, work: Work) -> None:
             for gemm in (row.cost and row.cost.shape for row in work.rows)
         ]
     )
-    pieces = forward_pass(setup.model, setup.split.tensor, Variant())
-    *layers, head = (own.batch * own.n * own.k for own in pieces if isinstance(own, Product))
+    totals = []
+    for fused in (True, False):
+        pieces = forward_pass(setup.model, setup.split.tensor, Variant(fused_shared_experts=fused))
+        *layers, head = (own.batch * own.n * own.k for own in pieces if isinstance(own, Product))
+        totals += [sum(layers), sum(layers) + head]
     seen = [
         weights[found.rows[: found.inside][found.jobs[: found.inside] == Job.PRODUCT]].sum()
         for found in passes
     ]
     known = [total for total in seen if total > 0]
-    least, most = sum(layers) / _WEIGHTS_DIFFER, (sum(layers) + head) * _WEIGHTS_DIFFER
-    if known and not any(least <= total <= most for total in known):
+    if (
+        known
+        and not (np.abs(np.log(np.outer(known, 1 / np.array(totals)))) < _WEIGHTS_DIFFER).any()
+    ):
         raise MisfitError(
-            f"its matrices outside any experts have {(sum(layers) + head) / 1e6:,.0f} million "
+            f"its matrices outside any experts have {totals[-1] / 1e6:,.0f} million "
             f"weights a GPU, but the trace's have {known[0] / 1e6:,.0f} million. "
             "Check the config, and --tensor-parallel"
         )

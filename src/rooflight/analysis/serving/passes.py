@@ -36,7 +36,10 @@ class Pass:
         attends[self.inside :] = False
         products = np.cumsum(np.isin(self.jobs, (Job.PRODUCT, Job.EXPERTS)))
         layers = np.full(len(attends), -1)
-        layers[attends] = np.unique(products[attends], return_inverse=True)[1]
+        parted, number = np.unique(products[attends], return_inverse=True)
+        # Every layer has several products. With fewer, their names are unknown.
+        if self.count(Job.PRODUCT) >= 2 * len(parted):
+            layers[attends] = number
         return layers
 
     @property
