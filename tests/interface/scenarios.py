@@ -64,6 +64,7 @@ def predict(run, folder):
     yield run("predict", t.save(folder), "--host-factor", 0.5, "--precision", "tf32")
     t.hold(gib=30)
     yield run("predict", t.save(folder), "--on", "B200,T4")
+    yield run("predict", *next(inputs.configured(folder)), "--on", "B200")
 
 
 @scenario("reproduce")

@@ -18,6 +18,7 @@ TABLES = [
     ("report-json", "`modules[]`", "report", "modules"),
     ("report-json", "`memory`", "report", "memory"),
     ("llama-cpp", "What the report adds", "report", "tokens"),
+    ("serving", "JSON", "report", "serving"),
     ("ranks", "JSON", "report.job", ""),
     ("diff", "JSON and Python", "diff", ""),
     ("predict", "JSON", "predict", ""),
@@ -49,7 +50,9 @@ NOT_KEYS = {
     "gemm-plan": "none tree parallel atomic",
     "llama-cpp": "gpu cpu host",
     "record": "weight state",
-    "report-json": "gemm attention conv transfer exact estimated matrix_bf16 memory host peer rank",
+    "report-json": "gemm attention conv transfer exact estimated matrix_bf16 memory host peer rank "
+    "call group",
+    "serving": "estimated flag config trace assumed",
     "shapes": "sweep.json",
 }
 # The keys that a row only refers to, and where they are pinned.

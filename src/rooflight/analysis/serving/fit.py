@@ -48,9 +48,7 @@ def fitting_passes(passes: list[Pass], model: Architecture, ranks: int | None) -
         raise MisfitError(f"{text}. A stage of a pipeline cannot be estimated")
     plain = (run.batch.decode.count == run.batch.tokens for run in passes)
     if seen > expected and not any(plain):
-        raise MisfitError(
-            f"{text}. A step that also runs an encoder or a draft cannot be estimated"
-        )
+        raise MisfitError(f"{text}. An encoder or a draft model may run in the step too")
     raise OtherModelError(text)
 
 
@@ -82,10 +80,7 @@ def check_shapes(passes: list[Pass], setup: Setup, work: Work) -> None:
         for found in passes
     ]
     known = [total for total in seen if total > 0]
-    if (
-        known
-        and not (np.abs(np.log(np.outer(known, 1 / np.array(totals)))) < _WEIGHTS_DIFFER).any()
-    ):
+    if known and np.abs(np.divide.outer(known, totals) - 1).min() > _WEIGHTS_DIFFER:
         raise MisfitError(
             f"its matrices outside any experts have {totals[-1] / 1e6:,.0f} million "
             f"weights a GPU, but the trace's have {known[0] / 1e6:,.0f} million. "

@@ -89,7 +89,7 @@ def _own_heads(settings: Settings, heads: Heads, layer: int, *, is_full: bool) -
     if isinstance(by_layer := settings.get("per_layer_config"), dict):
         # The layers' numbers may be padded with zeros.
         spellings = (f"{layer:0{digits}}" for digits in range(1, 5))
-        own = next((by_layer[name] for name in spellings if name in by_layer), {})
+        own: object = next((by_layer[name] for name in spellings if name in by_layer), {})
         if not isinstance(own, dict) or own.keys() - {"head_dim", "num_key_value_heads"}:
             raise _DeclinedError("the sizes in its per_layer_config are not modelled")
         size, kv_count = Settings(own).size("head_dim"), Settings(own).size("num_key_value_heads")
