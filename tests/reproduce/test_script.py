@@ -1,6 +1,7 @@
 """The generated script, judged by running it and by profiling that run."""
 
 import ast
+import html
 import json
 import runpy
 import shlex
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ranks.jobs import JobBuilder
 from reproduce.recorded import Recorded, T, arguments, columns
 from support.needs import library, shared_path
 from support.traces import H100, TraceBuilder
@@ -242,9 +244,26 @@ def test_a_finding_prints_a_command_that_selects_its_op(cli, tmp_path):
     (command,) = filter(None, (finding["reproduce"] for finding in findings))
     printed = report.out.partition("   Try  ")[2].partition("ops.py")[0] + "ops.py"
     words = shlex.split(printed.replace("\\\n", ""))
-    assert words == shlex.split(command) and words[2:5] == [f"./{name}", "--steps", "last"]
+    assert words[2:5] == [f"./{name}", "--steps", "last"]
+    assert shlex.split(command) == [*words[:2], "TRACE", *words[3:]]
     (case,) = cli(*words[1:], "--json", "-").json["cases"]
     assert case["gpu_us"] == 4000 and (tmp_path / "ops.py").exists()
+
+
+def test_a_jobs_finding_names_the_trace_of_the_rank_that_it_describes(cli, tmp_path):
+    job = JobBuilder(2)
+    for _ in range(2):
+        with job.step():
+            for rank, dur in zip(job.ranks, (400, 4000), strict=True):
+                rank.kernel("aten::mm", [4096, 4096], [4096, 4096], dur=dur, name="gemm")
+            job.collective(elements=1_000_000, transfer=400)
+    outcome = cli("report", job.save(tmp_path), "--json", "job.json", "--html", "job.html")
+    report = json.loads((tmp_path / "job.json").read_text())
+    (finding,) = (finding for finding in report["findings"] if finding.get("reproduce"))
+    assert finding["evidence_rank"] == 1
+    command = f"rooflight reproduce {shlex.quote(report['ranks'][1]['path'])} --op aten::mm"
+    assert command in " ".join(outcome.out.replace("\\\n", "").split())
+    assert command in html.unescape((tmp_path / "job.html").read_text())
 
 
 @pytest.mark.parametrize(

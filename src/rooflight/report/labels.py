@@ -1,9 +1,12 @@
 """How the report's keys are worded for people, in the terminal and in the HTML alike."""
 
 import re
+import shlex
+from typing import cast
 
 from rooflight.core.op_names import without_namespace
-from rooflight.core.schemas.report import DeviceEntry, FindingEntry, OpEntry, Totals
+from rooflight.core.schemas.job import JobDocument
+from rooflight.core.schemas.report import DeviceEntry, FindingEntry, OpEntry, ReportDocument, Totals
 from rooflight.core.schemas.sections import WhatIfEntry
 from rooflight.core.text import counted, format_us
 
@@ -119,3 +122,17 @@ def row_label(op: OpEntry) -> str:
     name, kernel = short_name(op["name"]), short_name(op["kernel"])
     detail = op["shape"] or (kernel if kernel != name else _arguments(op["kernel"]))
     return f"{name} {detail}".strip()
+
+
+def reproduce_command(finding: FindingEntry, report: ReportDocument | JobDocument) -> str | None:
+    """The finding's command with the path of its trace, unless that cannot be pasted."""
+    if not (command := finding.get("reproduce")):
+        return None
+    if "ranks" in report:
+        ranks = cast("JobDocument", report)["ranks"]
+        path = next(rank["path"] for rank in ranks if rank["rank"] == finding["evidence_rank"])
+    else:
+        path = report["trace"]["path"]
+    trace = f"./{path}" if path.startswith("-") else path
+    command = command.replace("TRACE", shlex.quote(trace), 1)
+    return command if command.isprintable() else None

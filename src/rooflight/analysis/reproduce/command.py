@@ -14,8 +14,11 @@ _MOST_PATTERNS = 3
 
 
 def reproduce_command(analysis: Analysis, launches: Ints) -> str | None:
-    """None where the script would lack these ops, or where the path cannot be pasted."""
-    work, path = analysis.work, analysis.trace.path
+    """None where the script would lack these ops.
+
+    TRACE stands for the path, so that a finding does not depend on where its file lies.
+    """
+    work = analysis.work
     instances = work.instances[np.unique(work.instance_of[launches])].drop_nulls("op")
     by_row = instances.group_by("row").agg(pl.col("op").first(), pl.col("dur_ns").sum())
     by_row = by_row.sort("dur_ns", "row", descending=True)
@@ -30,7 +33,7 @@ def reproduce_command(analysis: Analysis, launches: Ints) -> str | None:
     patterns = list(dict.fromkeys(row.name for row in rows))[:_MOST_PATTERNS]
     if len(rows) == 1 and Counter(row.name for row in work.rows)[rows[0].name] > 1:
         patterns = [f"{rows[0].name} {rows[0].shape}"]
-    words = ["rooflight", "reproduce", f"./{path}" if path.startswith("-") else path]
+    words = ["rooflight", "reproduce", "TRACE"]
     words += [*analysis.options, *(word for pattern in patterns for word in ("--op", pattern))]
     command = shlex.join([*words, "--out", "ops.py"])
     return command if command.isprintable() else None

@@ -99,6 +99,7 @@ class FindingEntry(Saving):
     reproduce: NotRequired[str | None]
     # In the report of a job; the delay is the straggler's.
     ranks: NotRequired[list[int]]
+    evidence_rank: NotRequired[int]
     delay_us: NotRequired[float]
 
 

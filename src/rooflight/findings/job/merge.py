@@ -203,5 +203,6 @@ def _described(job: Job, shown: Rank, plan: _Plan) -> FindingEntry:
             format_us(pick(fix.saving_us for fix in plan.values())) for pick in (min, max)
         )
         details.append(f"Alone, each would gain {least}{'' if least == most else f' to {most}'}.")
+    entry["evidence_rank"] = shown.number
     entry["details"], entry["ranks"] = [*details, *entry["details"]], list(plan)
     return entry

@@ -18,6 +18,7 @@ from rooflight.report.labels import (
     cause_labels,
     finding_limit,
     peaks_label,
+    reproduce_command,
     short_name,
     what_if_limit,
 )
@@ -82,6 +83,7 @@ def _environment() -> Environment:
         version=__version__,
         cause_labels=cause_labels,
         finding_limit=finding_limit,
+        reproduce_command=reproduce_command,
         what_if_limit=what_if_limit,
         peaks_label=peaks_label,
         graph_panels=graph_panels,

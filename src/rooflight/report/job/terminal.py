@@ -20,7 +20,7 @@ def job_summary(report: JobDocument) -> str:
     budget = budget if job["has_timeline"] else []
     blocks = [
         [*wrap(" | ".join(job_facts(report))), *wrap(report["verdict"])],
-        findings_lines(_with_straggler_on_top(report["findings"])),
+        findings_lines({**report, "findings": _with_straggler_on_top(report["findings"])}),
         _ranks(report),
         _collectives(report["collectives"]),
         [f"{line}, on rank {job['pacing_rank']}" for line in budget[:1]] + budget[1:],

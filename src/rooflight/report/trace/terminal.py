@@ -4,10 +4,10 @@ from collections import Counter
 
 from rooflight.analysis.ops.work import EARLIER_REASON
 from rooflight.core.frames import without_folders
+from rooflight.core.schemas.job import JobDocument
 from rooflight.core.schemas.report import (
     Budget,
     Combined,
-    FindingEntry,
     ReportDocument,
     Saving,
 )
@@ -20,6 +20,7 @@ from rooflight.report.labels import (
     cause_labels,
     finding_limit,
     peaks_label,
+    reproduce_command,
     row_label,
     steps_label,
     what_if_limit,
@@ -41,7 +42,7 @@ def summary(report: ReportDocument) -> str:
 def _summary(report: ReportDocument, ops: int) -> str:
     blocks = [
         [*_heading(report), *wrap(report["verdict"])],
-        findings_lines(report["findings"], report["combined"]),
+        findings_lines(report, report["combined"]),
         _what_if(report.get("what_if")),
         budget_lines(
             report["step_budget"],
@@ -93,7 +94,10 @@ def _range(ends: list[float] | None) -> str:
     return f" ({format_us(ends[0])} to {format_us(ends[1])})" if ends else ""
 
 
-def findings_lines(findings: list[FindingEntry], combined: Combined | None = None) -> list[str]:
+def findings_lines(
+    report: ReportDocument | JobDocument, combined: Combined | None = None
+) -> list[str]:
+    findings = report["findings"]
     shown = findings[:TOP] + [finding for finding in findings[TOP:] if finding["saving_us"] is None]
     caveats = dict.fromkeys(text for finding in shown for text in finding["caveats"])
     marks = {text: "*" * number for number, text in enumerate(caveats, 1)}
@@ -108,7 +112,7 @@ def findings_lines(findings: list[FindingEntry], combined: Combined | None = Non
             place = shorten(f"{place}, in {module.rpartition('/')[2]}", WIDTH - 8)
         lines += wrap(f"{finding['title']}. {finding['evidence']}", " " * 8, "   Why  ")
         lines += [f"   At   {place}", *wrap(finding["action"], " " * 8, "   Fix  ")]
-        if command := finding.get("reproduce"):
+        if command := reproduce_command(finding, report):
             lines += wrap_command(command, " " * 8, "   Try  ")
         if limit := finding_limit(finding):
             lines += wrap(limit, " " * 8, "   ")
