@@ -151,7 +151,7 @@ def test_a_product_template_is_a_gemm():
     name = "triton_tem_fused_addmm_relu_0"
     template = cost(name, "bf16[48]", "bf16[16,32]", "bf16[32,48]", "bf16[16,48]")
     assert (registry.find_model(name).family, template.flops) == ("gemm", 2 * 16 * 48 * 32)
-    assert registry.find_model("triton_tem_fused_flex_attention_0").family == "fused"
+    assert registry.find_model("triton_tem_fused_flex_attention_0").family == "attention"
 
 
 def test_the_type_of_a_list_comes_from_the_kernel_before_a_neighbour():

@@ -26,6 +26,8 @@ class Cost:
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
     shape: OpShape | None = field(default=None, repr=False)
+    # The true work may be several times this, as under an unseen mask: it promises no gain.
+    is_loose: bool = False
 
 
 class UnknownCostError(Exception):

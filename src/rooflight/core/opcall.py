@@ -45,6 +45,8 @@ class OpCall:
     nearby_dtype: DType | None = None
     # Filled in only for the models that ask for it.
     setting: Setting = field(default_factory=Setting)
+    # Of a backward op, the call that it differentiates.
+    forward: "OpCall | None" = None
 
     @property
     def tensors(self) -> list[Tensor]:

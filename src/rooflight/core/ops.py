@@ -59,6 +59,8 @@ class Attention:
     window_right: int | None = None
     # V is a part of K, as in latent attention, so that the two are read together.
     shared_kv: bool = False
+    # A query sees only the keys of its own stretch of this many positions.
+    chunk: int | None = None
 
 
 OpShape = Gemm | Attention

@@ -74,3 +74,5 @@ class Setting:
     window_known: bool = False
     # The GPUs in the job.
     ranks: int | None = None
+    # The experts that the trace's routers choose among, if they all agree.
+    routed_experts: int | None = None

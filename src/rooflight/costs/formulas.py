@@ -1,6 +1,6 @@
 """One formula a family, whichever framework described the op."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rooflight.core.cost import Cost
 from rooflight.core.ops import Attention, Gemm
@@ -62,8 +62,27 @@ def cells_up_to(diagonal: int, rows: int, columns: int) -> int:
     )
 
 
+def _chunked_extent(attention: Attention, chunk: int) -> Extent:
+    """Each chunk is an attention of its own. The queries are the last positions of the keys."""
+    end = attention.kv_len
+    first = max(0, end - attention.q_len)
+    whole, last = range(-(-first // chunk), end // chunk), (end - 1) // chunk
+    parts = [(chunk, chunk, len(whole))]
+    for number in {first // chunk, last}:
+        if number not in whole:
+            start, stop = number * chunk, min(number * chunk + chunk, end)
+            parts.append((stop - max(start, first), stop - start, 1))
+    total = Extent(0, 0, 0)
+    for queries, keys, count in parts:
+        part = replace(attention, batch=count * attention.batch, q_len=queries, kv_len=keys)
+        total += attention_extent(replace(part, chunk=None))
+    return replace(total, queries=attention.batch * attention.q_len)
+
+
 def attention_extent(attention: Attention) -> Extent:
-    """The keys and the query-key pairs that the causal mask and the window leave."""
+    """The keys and the query-key pairs that the causal mask, the window and the chunks leave."""
+    if attention.chunk:
+        return _chunked_extent(attention, attention.chunk)
     rows, columns = attention.q_len, attention.kv_len
     own = 0 if attention.causal == "top_left" else columns - rows
     ahead = 0 if attention.causal else attention.window_right

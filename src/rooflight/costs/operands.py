@@ -127,3 +127,8 @@ def assuming(cost: Cost, *assumptions: str | None) -> Cost:
         return cost
     note = "; ".join(dict.fromkeys(filter(None, (cost.note, *notes))))
     return replace(cost, basis="estimated" if cost.basis == "exact" else cost.basis, note=note)
+
+
+def at_most(cost: Cost, doubt: str | None) -> Cost:
+    """The cost as an upper bound, if there is a doubt."""
+    return replace(assuming(cost, doubt), basis="upper bound") if doubt else cost

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.device import Device
+from rooflight.core.ops import Attention
 
 # cuBLAS and cuDNN say tf32, or name the 16x8x8 tensor-core step; AMD says xf32, or type MX.
 _TF32_KERNEL = re.compile(
@@ -29,6 +30,11 @@ def wanted_rate(cost: Cost, kernels: tuple[str, ...] = ()) -> str:
     if cost.matrix and precision == "fp32" and any(map(_is_tf32, kernels)):
         precision = "tf32"
     return f"{'matrix' if cost.matrix else 'vector'}_{precision}"
+
+
+def passes_of(cost: Cost, peak: str | None) -> int:
+    """FP32 attention keeps its accuracy on TF32 units by doing each product three times."""
+    return 3 if peak == "matrix_tf32" and isinstance(cost.shape, Attention) else 1
 
 
 def peak_for(wanted: str, device: Device) -> str | None:

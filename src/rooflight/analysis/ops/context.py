@@ -10,6 +10,7 @@ from rooflight.analysis.ops.identity import bag_identities, first_equal
 from rooflight.core.opcall import OpCall, TensorList
 from rooflight.core.tensor import DType
 from rooflight.core.trace import Ints, Trace, bounds, follow, ints
+from rooflight.costs.registry import find_model
 
 _MAX_INNER_OPS = 256
 _LOOK_BACK = 24
@@ -26,6 +27,7 @@ class OpContext:
         for first, stop in pairwise(edges):
             after = first + np.searchsorted(start[first:stop], end[first:stop])
             self._stop[first:stop] = np.maximum(after, self._stop[first:stop])
+        self._forward = _forward_ops(trace.ops)
 
     def identities(self, ops: Ints) -> Ints:
         """Equal just for the ops that a cost model cannot tell apart; -1 for a row of -1."""
@@ -38,6 +40,7 @@ class OpContext:
             "own": own,
             "outer": follow(self._signature, self._parent[rows]),
             "before": np.where(np.isin(own, listing), follow(self._signature, rows - 1), -1),
+            "forward": follow(self._signature, self._forward[rows]),
             "inner": self._inner_identities(rows),
         }
         found = np.full(len(ops), -1)
@@ -58,6 +61,7 @@ class OpContext:
             kernels=kernels,
             inner=tuple(filter(None, map(self._bare, inner))),
             outer=self._bare(int(self._parent[op])),
+            forward=self._bare(int(self._forward[op])),
             nearby_dtype=self._nearby_dtype(op) if _takes_list(own) else None,
         )
 
@@ -70,6 +74,32 @@ class OpContext:
             if (call := self._bare(row)) and call.tensors:
                 return call.tensors[0].dtype
         return None
+
+
+def _forward_ops(ops: pl.DataFrame) -> Ints:
+    """For each backward op whose model asks, the forward op that made its node; -1 for the rest."""
+    forward = np.full(ops.height, -1)
+    models = {name: model for name in ops["name"].unique() if (model := find_model(name))}
+    asking = [name for name, model in models.items() if model.uses_forward]
+    if not asking:
+        return forward
+    families = {name: model.family for name, model in models.items()}
+    numbered = (
+        ops.with_row_index("row")
+        .filter(pl.col("sequence") >= 0, pl.col("name").is_in(list(models)))
+        .with_columns(family=pl.col("name").cast(pl.String).replace_strict(families, default=""))
+        .sort("start_ns")
+    )
+    is_node = pl.col("name").is_in(asking)
+    makers = numbered.filter(~is_node, pl.col("forward_thread").fill_null(0) == 0)
+    pairs = numbered.filter(is_node).join_asof(
+        makers.select("start_ns", "sequence", "family", maker="row"),
+        on="start_ns",
+        by=["sequence", "family"],
+        check_sortedness=False,
+    )
+    forward[ints(pairs["row"])] = ints(pairs["maker"])
+    return forward
 
 
 def _takes_list(call: OpCall) -> bool:

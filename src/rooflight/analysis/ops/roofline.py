@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.device import Device
-from rooflight.costs.peaks import peak_key
+from rooflight.costs.peaks import passes_of, peak_key
 
 
 class Bound(StrEnum):
@@ -41,6 +41,7 @@ def floor_of(cost: Cost, device: Device, kernels: tuple[str, ...] = ()) -> Floor
         raise UnknownCostError(f"the device file has no {cost.link}_link_gbps")
     peak = peak_key(cost, device, kernels) if cost.flops else None
     compute_us = cost.flops / (device.peak_tflops[peak] * 1e6) if peak and cost.flops else 0.0
+    compute_us *= passes_of(cost, peak)
     floor_us, bound = classify(compute_us, cost.bytes / (gbps * 1e3), device.mem_latency_us)
     return Floor(floor_us * 1000, bound, peak)
 
@@ -48,7 +49,10 @@ def floor_of(cost: Cost, device: Device, kernels: tuple[str, ...] = ()) -> Floor
 def noting_other_peak(cost: Cost, floor: Floor) -> Cost:
     """Say so, where matrix work is rated on the peak of another type than its own."""
     own = cost.precision or "fp32"
-    if not (cost.matrix and floor.peak) or floor.peak.endswith((own, "tf32")):
+    if passes_of(cost, floor.peak) > 1:
+        note = "rated on a third of matrix_tf32, as it does each product three times"
+    elif cost.matrix and floor.peak and not floor.peak.endswith((own, "tf32")):
+        note = f"rated on {floor.peak}, as the device file has no {own} rate"
+    else:
         return cost
-    note = f"rated on {floor.peak}, as the device file has no {own} rate"
     return replace(cost, note=f"{cost.note}; {note}" if cost.note else note)

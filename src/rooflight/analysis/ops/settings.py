@@ -6,7 +6,8 @@ import polars as pl
 from rooflight.core.annotations import SGLANG_STEP, VLLM_STEP, parse_batch
 from rooflight.core.serving import Batch, ModelConfig, Setting
 from rooflight.core.trace import Ints, Trace, bounds, follow, ints
-from rooflight.costs.registry import find_model
+from rooflight.costs.experts import ROUTERS, scored_experts
+from rooflight.costs.registry import find_model, known_name
 
 
 def _detail(batch: Batch | None) -> int:
@@ -48,11 +49,18 @@ def _window(config: ModelConfig | None, layer: int, calls: int) -> tuple[int | N
     return None, False
 
 
+def _routed_experts(trace: Trace) -> int | None:
+    routers = [name for name in trace.ops["name"].unique() if known_name(name) in ROUTERS]
+    signatures = trace.ops.filter(pl.col("name").is_in(routers))["signature"].drop_nulls()
+    counts = {scored_experts(trace.signatures[number]) for number in signatures.unique()}
+    return counts.pop() if len(counts) == 1 else None
+
+
 def settings_of(trace: Trace, instances: pl.DataFrame) -> tuple[list[Setting], Ints]:
     """The distinct settings, and which of them each op call has. Most have the first."""
     config, given = trace.model_config, trace.deployment
     ranks = max(given.expert_parallel or 0, given.tensor_parallel or 0) or trace.world_size
-    numbers = {Setting(config=config, ranks=ranks): 0}
+    numbers = {Setting(config=config, ranks=ranks, routed_experts=_routed_experts(trace)): 0}
     chosen = np.zeros(instances.height, np.int64)
     attending = [
         name

@@ -23,10 +23,22 @@ from rooflight.core.opcall import OpCall
 from rooflight.core.ops import Attention
 from rooflight.core.serving import Setting
 from rooflight.core.text import format_bytes
-from rooflight.core.trace import Activity, Direction, Ints, Kind, Mask, Role, Trace, ints, mask
+from rooflight.core.trace import (
+    Activity,
+    Direction,
+    Ints,
+    Kind,
+    Mask,
+    Role,
+    Trace,
+    follow,
+    ints,
+    mask,
+)
+from rooflight.costs import wrappers
 from rooflight.costs.kernel_names import kernel_family
-from rooflight.costs.registry import find_model
-from rooflight.costs.times import Call
+from rooflight.costs.registry import Model, find_model
+from rooflight.costs.times import MATRIX_FAMILIES, Call
 
 # Timer noise can put a kernel a little above its roof; past this it is flagged.
 ABOVE_ROOF = 1.05
@@ -173,6 +185,13 @@ def _with_owners(trace: Trace) -> pl.DataFrame:
     cover = intervals.outermost_ancestor(
         innermost, ints(trace.ops["parent"]), covering & ~mask(trace.ops["is_range"])
     )
+    if wrapping := [name for name in models if wrappers.is_range(name)]:
+        # A launch's op is never a range, but that of its call may be.
+        issuing = follow(ints(trace.calls["op"]), ints(trace.launches["call"]))
+        wrapper = intervals.outermost_ancestor(
+            issuing, ints(trace.ops["parent"]), mask(names.is_in(wrapping))
+        )
+        cover = np.where((wrapper >= 0) & ((cover < 0) | (wrapper < cover)), wrapper, cover)
     owner = pl.Series(np.where(cover >= 0, cover, innermost)).replace(-1, None)
     launches = trace.launches.with_columns(
         launch=pl.int_range(pl.len()),
@@ -187,6 +206,7 @@ def _with_owners(trace: Trace) -> pl.DataFrame:
         pl.col("op_name").is_in(list(models))
         & ~pl.col("direction").is_in([*_HOST_COPIES, Direction.TO_PEER]).fill_null(value=False)
         & (pl.col("op_name").is_in(collectives) | ~communicates)
+        & ~_beside_products(launches, models)
     ).fill_null(value=False)
     # The replays of a graph share its captured ops, but each is a call of its own.
     replay = pl.when("replayed").then("call")
@@ -195,6 +215,14 @@ def _with_owners(trace: Trace) -> pl.DataFrame:
         .then(pl.col("launch").first().over("op", "modelled", "replay"))
         .otherwise("launch")
     )
+
+
+def _beside_products(launches: pl.DataFrame, models: dict[str, Model]) -> pl.Expr:
+    """The casts and norms that a whole layer launches, where only its products are costed."""
+    in_layer = pl.col("op_name").is_in([name for name in models if models[name].products_only])
+    kernels = launches.filter(in_layer)["name"].unique()
+    others = [name for name in kernels if kernel_family(name) not in MATRIX_FAMILIES]
+    return in_layer & pl.col("name").is_in(others)
 
 
 def _instances(launches: pl.DataFrame) -> pl.DataFrame:
@@ -236,12 +264,12 @@ def _row(kind: dict[str, Any], context: OpContext, setting: Setting, device: Dev
         row = replace(row, cost=cost, shape=row.shape or (format_bytes(cost.bytes)))
         if kind["direction"] in _HOST_COPIES:
             row = replace(row, shape=f"{row.shape} {kind['direction']}")
-        if isinstance(cost.shape, Attention) and cost.shape.window:
-            row = replace(row, shape=f"{row.shape} window {cost.shape.window}")
+        if isinstance(cost.shape, Attention):
+            row = replace(row, family="attention", shape=row.shape + _reach(cost.shape))
         if device is None:
             return replace(row, reason="the device is unknown")
         floor = floor_of(cost, device, kernels)
-        return _unless_windowed(replace(row, cost=noting_other_peak(cost, floor), floor=floor))
+        return _unless_too_fast(replace(row, cost=noting_other_peak(cost, floor), floor=floor))
     except UnknownCostError as error:
         return replace(row, reason=str(error), lacks_size=isinstance(error, MissingSizeError))
 
@@ -262,13 +290,26 @@ def _paged(row: Row) -> bool:
     return bool(row.cost and isinstance(row.cost.shape, Attention) and row.cost.shape.paged)
 
 
-def _unless_windowed(row: Row) -> Row:
-    """A layer that beats the time of reading its whole cache did not read it all."""
-    assumed = _paged(row) and row.cost and row.cost.basis == "upper bound"
-    if not assumed or (row.efficiency or 0) <= ABOVE_ROOF:
+def _reach(shape: Attention) -> str:
+    if shape.chunk:
+        return f" chunk {shape.chunk}"
+    return f" window {shape.window}" if shape.window else ""
+
+
+def _unless_too_fast(row: Row) -> Row:
+    """An op that beats the time of the work that was assumed did less."""
+    cost = row.cost
+    if not cost or (row.efficiency or 0) <= ABOVE_ROOF:
         return row
-    reason = "needs sliding_window, as it ran too fast to read its whole cache: give --model-config"
-    return replace(row, cost=None, floor=None, reason=reason, lacks_size=True)
+    if cost.basis == "upper bound" and _paged(row):
+        reason = (
+            "needs sliding_window, as it ran too fast to read its whole cache: give --model-config"
+        )
+        return replace(row, cost=None, floor=None, reason=reason, lacks_size=True)
+    if cost.is_loose or (cost.basis == "upper bound" and cost.matrix):
+        reason = f"it ran too fast for its estimate, which {cost.note}"
+        return replace(row, cost=None, floor=None, reason=reason)
+    return row
 
 
 def _family_without_model(kind: dict[str, Any]) -> str:
@@ -297,6 +338,8 @@ def _cost_without_model(kind: dict[str, Any], call: OpCall | None) -> Cost:
         raise UnknownCostError(EARLIER_REASON)
     if kind["replayed"] and not call:
         raise UnknownCostError("replayed from a graph, which records no shapes")
+    if call and (model := find_model(call.name)) and model.products_only:
+        raise UnknownCostError("only the matrix products of this layer have a cost")
     raise UnknownCostError("no cost model for this op" if call else "the trace has no op for it")
 
 

@@ -14,6 +14,7 @@ from rooflight.core.tensor import INT32, Tensor
 from rooflight.costs.batches import batch_attention_cost, requests_for
 from rooflight.costs.formulas import attention_cost, attention_extent
 from rooflight.costs.heads import cache_dtype, dense_shape, packed_shape, with_window
+from rooflight.costs.models.paged_attention import with_layer_window
 from rooflight.costs.operands import tensor_at, within
 from rooflight.costs.registry import cost_model
 
@@ -29,8 +30,19 @@ _OPS = [
 ]
 
 
-def _masked(shape: Attention, args: tuple[Argument, ...]) -> Attention:
-    for position in range(len(args) - 2):
+# In these, a whole number after the window is `attention_chunk`.
+_TAKE_CHUNK = ("flash_attn_3::", "sgl_kernel::", "_vllm_fa3_C::")
+
+
+def _chunked(shape: Attention, chunk: Argument) -> Attention:
+    if type(chunk) is not int or chunk <= 0 or (chunk >= shape.kv_len and not shape.varlen):
+        return shape
+    return replace(shape, chunk=chunk, window=min(shape.window or chunk, chunk))
+
+
+def _masked(shape: Attention, call: OpCall) -> Attention:
+    args = [*(call.args or ()), None]
+    for position in range(len(args) - 3):
         causal, left, right = args[position : position + 3]
         if type(causal) is bool and type(left) is int and type(right) is int:
             # The scale is always there. Where the op has dropout, that comes before it.
@@ -40,7 +52,8 @@ def _masked(shape: Attention, args: tuple[Argument, ...]) -> Attention:
                 causal="bottom_right" if causal else None,
                 dropout=len(rates) > 1 and rates[0] > 0,
             )
-            return with_window(shape, left, right)
+            chunk = args[position + 3] if call.name.startswith(_TAKE_CHUNK) else None
+            return _chunked(with_window(shape, left, right), chunk)
     raise UnknownCostError("the trace does not say whether it is causal (PyTorch 2.1 and later do)")
 
 
@@ -56,7 +69,6 @@ def _is_paged(call: OpCall, q: Tensor, k: Tensor) -> bool:
 def flash_attention(call: OpCall) -> Cost:
     backward = call.name.endswith(("backward", "bwd"))
     q, k, v = (tensor_at(call, backward + offset) for offset in range(3))
-    args = call.args or ()
     if _is_paged(call, q, k):
         return _paged(call, q, k, v)
     if len(q.shape) == 4:
@@ -64,7 +76,7 @@ def flash_attention(call: OpCall) -> Cost:
     else:
         offsets = [one for one in call.tensors if one.dtype == INT32 and len(one.shape) == 1]
         shape = packed_shape(q, k, v, offsets[0].numel - 1)
-    return attention_cost(replace(_masked(shape, args), backward=backward))
+    return attention_cost(replace(_masked(shape, call), backward=backward))
 
 
 def _paged(call: OpCall, q: Tensor, k: Tensor, v: Tensor) -> Cost:
@@ -74,8 +86,12 @@ def _paged(call: OpCall, q: Tensor, k: Tensor, v: Tensor) -> Cost:
     latent = any(one.shape == (*q.shape[:-1], v.shape[-1]) for one in call.tensors[3:4])
     if latent and v.shape[-1] > q.shape[-1]:
         heads = replace(heads, head_dim=q.shape[-1] + v.shape[-1], shared_kv=True)
-    heads = _masked(heads, call.args or ())
     batch = call.setting.batch
+    if all(arg is None or isinstance(arg, Tensor) for arg in call.args or ()):
+        # A profiling wrapper keeps only the tensors. An engine's attention is causal.
+        heads = replace(heads, causal="bottom_right")
+        return with_layer_window(call, heads, requests_for(batch, tokens))
+    heads = _masked(heads, call)
     if batch is None and (length := _common_length(call, tokens)):
         shape = replace(heads, batch=tokens // length, q_len=length, kv_len=length, paged=True)
         return attention_cost(shape, attention_extent(shape))

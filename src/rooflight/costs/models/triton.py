@@ -4,17 +4,13 @@ import itertools
 import math
 import re
 from collections import Counter
-from dataclasses import replace
 
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.opcall import OpCall
 from rooflight.core.tensor import Tensor
-from rooflight.costs.formulas import gemm_cost
-from rooflight.costs.matrices import product_shape
 from rooflight.costs.operands import assuming, optional_tensor, traffic
 from rooflight.costs.registry import cost_model
 
-_PRODUCTS = r"(?:\w*_)?(?:mm|addmm|bmm|baddbmm)(?:_|$)"
 _MAX_LOOPS = 4
 
 
@@ -63,26 +59,3 @@ def generated(call: OpCall) -> Cost:
     widest = max(buffers, key=lambda buffer: buffer.nbytes)
     cost = traffic(reads, writes, None, widest.dtype)
     return assuming(cost, "counts each buffer once, up to the size of the kernel's loop")
-
-
-@cost_model(re.compile(rf"triton_tem_(?!\w*(flex_|convolution)){_PRODUCTS}"), family="gemm")
-def product_template(call: OpCall) -> Cost:
-    """The two matrices are neighbours among the buffers, and the result has their outer sizes."""
-    buffers = call.tensors
-    for position, (a, b) in enumerate(itertools.pairwise(buffers[:-1])):
-        if len(a.shape) < 2 or len(a.shape) != len(b.shape) or a.shape[-1] != b.shape[-2]:
-            continue
-        shape = product_shape(a, b, buffers[-1].dtype)
-        if shape.batch * shape.m * shape.n == buffers[-1].numel:
-            fused = [*buffers[:position], *buffers[position + 2 : -1]]
-            added = sum(_touched(buffer, buffers[-1].numel) for buffer in fused)
-            return gemm_cost(replace(shape, bias_bytes=added))
-    return other_template(call)
-
-
-@cost_model(re.compile("triton_tem_"), family="fused")
-def other_template(call: OpCall) -> Cost:
-    if not call.tensors:
-        raise UnknownCostError("the trace lists none of its buffers")
-    *reads, out = call.tensors
-    return assuming(traffic(reads, [out], None, out.dtype), "counts bytes only, each buffer once")

@@ -15,7 +15,7 @@ from rooflight.core.kernel_constants import Group
 from rooflight.core.ops import Attention, Gemm
 from rooflight.core.tensor import DType
 from rooflight.core.trace import Floats, Ints
-from rooflight.costs.peaks import wanted_rate
+from rooflight.costs.peaks import passes_of, wanted_rate
 
 # Matrix units load rows in pieces of this many bytes.
 _ALIGNMENT = 16
@@ -148,8 +148,7 @@ def _sizes(cost: Cost, rate: str) -> dict[str, float]:
             "keys": min(shape.kv_len, shape.window or shape.kv_len),
             "width": (shape.head_dim + shape.v_head_dim) / 2,
             "backward": shape.backward,
-            # FP32 attention keeps its accuracy on TF32 units by doing each product three times.
-            "passes": 3 if rate == "matrix_tf32" else 1,
+            "passes": passes_of(cost, rate),
         }
     return sizes
 

@@ -23,7 +23,7 @@ _MOST_OPS = 5
 def _at_its_best(row: Row) -> Call:
     """The row's call with aligned sizes, or without a cost if it cannot be judged."""
     cost = row.cost
-    if not (cost and row.floor and cost.link == "memory"):
+    if not (cost and row.floor and cost.link == "memory") or cost.is_loose:
         return Call(None, row.family)
     # Its bytes alone say nothing of how long a matrix kernel has to take.
     if cost.flops is None and {row.family, kernel_family(row.kernel)} & set(MATRIX_FAMILIES):

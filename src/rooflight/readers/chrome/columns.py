@@ -92,12 +92,14 @@ def _volume(text: bytes) -> int | None:
 
 
 def _inputs(args: list[Args]) -> list[bytes]:
-    """The input lists of each op, and its collective's facts if it has one, as JSON values."""
+    """The input lists of each op, and any collective's facts or stated FLOPs, as JSON values."""
     dims = "old_dims" if [arg for arg in args if arg.old_dims is not NULL] else "dims"
     texts = list(map(b",".join, map(attrgetter(dims, "types", "strides", "values"), args)))
     for index in compress(range(len(args)), map(attrgetter("collective"), args)):
         attrs = {name: getattr(args[index], name) for name in _COLLECTIVE_FIELDS}
         texts[index] += b"," + json.dumps(attrs).encode()
+    for index in compress(range(len(args)), map(attrgetter("kernel_flop"), args)):
+        texts[index] += b"," + json.dumps({"flops": args[index].kernel_flop}).encode()
     return texts
 
 

@@ -47,6 +47,7 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     group_name: Any = field(default=None, name="Process Group Name")
     group_ranks: Any = field(default=None, name="Process Group Ranks")
     dtype: Any = None
+    kernel_flop: Any = None
     sequence: Any = field(default=None, name="Sequence number")
     forward_thread: Any = field(default=None, name="Fwd thread id")
     memory_bytes: Any = field(default=None, name="Bytes")
