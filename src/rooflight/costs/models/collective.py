@@ -1,6 +1,7 @@
 """Collectives. Their bytes are what one rank must send over its links to the others."""
 
 import re
+from dataclasses import replace
 
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.opcall import OpCall
@@ -40,11 +41,25 @@ def recorded_collective(call: OpCall) -> Cost:
     if "barrier" in name:
         return _over_links(0)
     inputs, outputs = (int(attrs.get(key) or 0) for key in ("in_elements", "out_elements"))
+    if name.lower() == "coalesced":
+        if not (inputs or outputs):
+            raise UnknownCostError("the trace does not hold the sizes of what was coalesced")
+        # Only the kernel says what kind they were.
+        name = next(iter(call.kernels), name).partition("(")[0]
     if "all_to_all" in name or "alltoall" in name:
         # The splits may be uneven: what this rank sends is its input.
         cost = _over_links(sent_bytes(name, dtype.nbytes(inputs), ranks))
         return assuming(cost, None if inputs == outputs else "assumes an even share stays local")
     return _over_links(sent_bytes(name, dtype.nbytes(max(inputs, outputs)), ranks))
+
+
+@cost_model(re.compile(r"(c10d|_c10d_functional)::\w+_coalesced_?$"), family="collective")
+def coalesced(call: OpCall) -> Cost:
+    """The kernel is launched when the group ends, after the ops that state the sizes."""
+    parts = [replace(op, kernels=call.kernels) for op in call.inner if op.attrs.get("collective")]
+    if not (parts := [part for part in parts if part.attrs["collective"] != "wait"]):
+        raise UnknownCostError("the trace does not hold the sizes of what was coalesced")
+    return _over_links(sum(recorded_collective(part).bytes for part in parts))
 
 
 # The custom kernels take the size of their group as a template argument.
@@ -55,7 +70,8 @@ _GROUP_IN_NAME = re.compile(r"cross_device_reduce\w*<[^,<>]+, (?:\(int\))?(\d{1,
     re.compile(r"symm_mem::(multimem_|one_shot_|two_shot_)\w*all_(reduce|gather)"),
     re.compile(r"(_C_custom_ar|sgl_kernel|aiter)::(qr_|mscclpp_)?all_?reduce"),
     *within("vllm", "all_reduce all_gather reduce_scatter"),
-    *within("sglang", "inplace_all_reduce outplace_all_reduce"),
+    *within("sglang", "inplace_all_reduce outplace_all_reduce flashinfer_allreduce"),
+    *within("_C_custom_ar", "custom_all_gather custom_reduce_scatter"),
     family="collective",
     uses_setting=True,
 )
