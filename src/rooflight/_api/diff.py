@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from rooflight._api.display import Displayed
 from rooflight._api.report import Report, analyze
 from rooflight.analysis.diff.comparison import compare
 from rooflight.analysis.diff.side import Side, side_of
@@ -21,6 +22,7 @@ from rooflight.readers import detect_format
 from rooflight.readers.job_files import only_file
 from rooflight.readers.source import Source
 from rooflight.report.diff.document import build_diff
+from rooflight.report.diff.markdown import diff_markdown
 from rooflight.report.diff.tables import changes_table
 from rooflight.report.diff.terminal import diff_summary
 
@@ -29,7 +31,7 @@ _REPORT_KEY = re.compile(rb'"(?:schema"\s*:\s*-?\d|budget"\s*:|rooflight"\s*:\s*
 _Steps = int | str | Iterable[int | str] | None
 
 
-class Diff:
+class Diff(Displayed):
     """What `diff` found. `str(diff)` is the terminal summary."""
 
     def __init__(self, document: DiffDocument, inputs: Iterable[StrPath]) -> None:
@@ -38,6 +40,13 @@ class Diff:
 
     def __str__(self) -> str:
         return diff_summary(self._document)
+
+    @property
+    def verdict(self) -> str:
+        return self._document["verdict"]
+
+    def to_markdown(self) -> str:
+        return diff_markdown(self._document)
 
     def to_dict(self) -> dict[str, Any]:
         """What `rooflight diff --json` writes."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from rooflight._api.display import Displayed
 from rooflight._api.report import Report, analyze
 from rooflight.core.device import Device
 from rooflight.core.errors import RooflightError
@@ -19,6 +20,7 @@ from rooflight.core.text import shorten
 from rooflight.costs.times import PRECISIONS
 from rooflight.devices import bundled_devices, load_device
 from rooflight.report.prediction.document import build_prediction
+from rooflight.report.prediction.markdown import prediction_markdown
 from rooflight.report.prediction.terminal import prediction_summary
 
 MAX_HOST_FACTOR = 1000
@@ -32,7 +34,7 @@ _COLUMNS = {
 }
 
 
-class Prediction:
+class Prediction(Displayed):
     """What `predict` found. `str(prediction)` is the terminal summary."""
 
     def __init__(self, document: PredictionDocument, inputs: Iterable[StrPath]) -> None:
@@ -41,6 +43,13 @@ class Prediction:
 
     def __str__(self) -> str:
         return prediction_summary(self._document)
+
+    @property
+    def verdict(self) -> str:
+        return self._document["verdict"]
+
+    def to_markdown(self) -> str:
+        return prediction_markdown(self._document)
 
     def to_dict(self) -> dict[str, Any]:
         """What `rooflight predict --json` writes."""

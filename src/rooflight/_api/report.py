@@ -1,11 +1,13 @@
 """Analysing a trace."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
 
+from rooflight._api.profiles import Profile, read_profile
 from rooflight._api.results import BaseReport
 from rooflight._api.serving import checked_deployment, with_serving_inputs
 from rooflight.analysis.analysis import Analysis, analyse
@@ -24,6 +26,7 @@ from rooflight.findings.what_if import predict
 from rooflight.readers import read_trace
 from rooflight.report.trace import tables
 from rooflight.report.trace.document import build_document, report_notices
+from rooflight.report.trace.markdown import report_markdown
 from rooflight.report.trace.memory import memory_table
 from rooflight.report.trace.terminal import summary
 
@@ -53,6 +56,9 @@ class Report(BaseReport[ReportDocument]):
 
     def __str__(self) -> str:
         return summary(self._document)
+
+    def to_markdown(self) -> str:
+        return report_markdown(self._document)
 
     @property
     def ops(self) -> pl.DataFrame:
@@ -108,6 +114,15 @@ class Report(BaseReport[ReportDocument]):
         """Write the report as one page that needs no network."""
         self._write_page(path, self._document, None)
 
+    def write_perfetto(self, path: StrPath) -> None:
+        """Write the chosen steps, or else one typical step, as a small Chrome trace."""
+        from rooflight.report.trace.perfetto import perfetto_trace
+
+        require_working_polars()
+        write_file(
+            path, perfetto_trace(self._analysis, self._ranking.findings), inputs=self._inputs
+        )
+
     def _write_page(self, path: StrPath, document: ReportDocument, command: str | None) -> None:
         from rooflight.report.trace.page.build import build_page
 
@@ -122,7 +137,7 @@ def _several(names: str | Iterable[str]) -> tuple[str, ...]:
 
 @keeping_copies()
 def analyze(
-    trace: StrPath,
+    trace: StrPath | Profile,
     *,
     device: StrPath | Device | None = None,
     steps: int | str | Iterable[int | str] | None = None,
@@ -139,7 +154,7 @@ def analyze(
     expert_parallel: int | None = None,
     context_length: int | None = None,
 ) -> Report:
-    """Read a trace and analyse it.
+    """Analyse a trace: a path, or a `torch.profiler.profile` that has ended.
 
     `device` is a bundled name, a device file or a `Device`; by default the trace tells.
     `steps` takes numbers, ranges such as "3-5", "first", "last" or a phase.
@@ -160,7 +175,8 @@ def analyze(
     deployment = checked_deployment(
         model_config, weight_dtype, kv_dtype, tensor_parallel, expert_parallel, context_length
     )
-    inputs = [path for path in (trace, capture, model_config, execution_trace) if path is not None]
+    files = (trace, capture, model_config, execution_trace)
+    inputs: list[StrPath] = [path for path in files if isinstance(path, str | os.PathLike)]
     if not isinstance(steps, int | str | None):
         steps = ",".join(map(str, steps))
     named = None if isinstance(device, Device) else device
@@ -170,7 +186,9 @@ def analyze(
         inputs.append(device)
         device = load_device(device)
     libraries = _several(libraries)
-    loaded = read_trace(trace, progress)
+    loaded = (
+        read_trace(trace, progress) if isinstance(trace, str | os.PathLike) else read_profile(trace)
+    )
     if execution_trace is not None:
         from rooflight.readers.execution_trace import with_execution_trace
 

@@ -1,13 +1,14 @@
 """What the report of one trace and the report of a job have in common."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import polars as pl
 
+from rooflight._api.display import Displayed
 from rooflight.core.files import StrPath
 from rooflight.core.forks import require_working_polars
 from rooflight.core.schemas.job import JobDocument
@@ -18,7 +19,7 @@ from rooflight.report.trace import tables
 Document = TypeVar("Document", ReportDocument, JobDocument)
 
 
-class BaseReport(ABC, Generic[Document]):
+class BaseReport(Displayed, Generic[Document]):
     # The properties that `export` writes.
     _TABLES: ClassVar[tuple[str, ...]]
     _inputs: tuple[StrPath, ...]

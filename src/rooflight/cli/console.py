@@ -20,6 +20,10 @@ JsonOption = Annotated[
     str | None,
     typer.Option("--json", metavar="FILE", help="Write the result as JSON; - is standard output."),
 ]
+MarkdownOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Write the summary as Markdown; - is standard output."),
+]
 
 
 def command_group(help_text: str) -> typer.Typer:

@@ -1,6 +1,7 @@
 """`rooflight diff`."""
 
 import math
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -26,15 +27,17 @@ def diff(
         typer.Option(metavar="PERCENT", help="Exit with 1 if the step is more than this slower."),
     ] = None,
     json_path: console.JsonOption = None,
+    markdown: console.MarkdownOption = None,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the comparison as one offline page.")
     ] = None,
 ) -> None:
     """Say what changed between two traces, by cause, op and shape."""
     limit = None if fail_above is None else _percent(fail_above)
-    outputs = Outputs(json_path, html, inputs=[before, after])
+    outputs = Outputs(json_path, html, inputs=[before, after], markdown=markdown)
     outputs.check()
     from rooflight._api.diff import diff as compare
+    from rooflight.report.diff.markdown import diff_markdown
 
     with showing_progress("reading") as progress:
         found = compare(before, after, steps=steps, progress=progress)
@@ -52,7 +55,9 @@ def diff(
         document["check"] = {"fail_above_percent": limit, "passed": not failed}
     if html:
         found.write_html(html)
-    outputs.deliver(str(found), document)
+    outputs.deliver(
+        str(found), document, partial(diff_markdown, found._document, document.get("check"))
+    )
     if failed:
         percent = f"{100 * document['change_share']:+.4g}%"
         console.note(

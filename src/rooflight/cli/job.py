@@ -35,6 +35,8 @@ def report_job(
     if len(files.traces) == 1 and not cluster:
         _report_only_trace(files.traces[0], options, outputs)
         return
+    if outputs.perfetto:
+        raise RooflightError("--perfetto is for one trace", hint="Name the trace of one rank.")
     outputs.check(JobReport._TABLES)
     options = dict(options)
     if options.pop("execution_trace", None):
@@ -48,7 +50,7 @@ def report_job(
         found.export(outputs.export, format=outputs.export_format)
     if outputs.html:
         found._write_page(outputs.html, console.COMMAND.get())
-    outputs.deliver(job_summary(document), document)
+    outputs.deliver(job_summary(document), document, found.to_markdown)
 
 
 def _report_only_trace(path: str, options: dict[str, Any], outputs: Outputs) -> None:

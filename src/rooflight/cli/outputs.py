@@ -1,12 +1,13 @@
 """The files that a report command was asked to write."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rooflight.cli import console
 from rooflight.core.errors import RooflightError
-from rooflight.core.files import StrPath, check_outputs
+from rooflight.core.files import StrPath, check_outputs, write_file
 
 if TYPE_CHECKING:
     from rooflight._api.report import Report
@@ -19,27 +20,43 @@ class Outputs:
     export: str | None = None
     export_format: str = "csv"
     inputs: Sequence[str] = ()
+    markdown: str | None = None
+    perfetto: str | None = None
 
     @property
     def _files(self) -> list[str]:
-        return [path for path in (self.html, self.export, self.json) if path and path != "-"]
+        paths = (self.html, self.markdown, self.perfetto, self.export, self.json)
+        return [path for path in paths if path and path != "-"]
 
     def check(self, tables: Sequence[str] = ()) -> None:
         """Refuse before the analysis, rather than after it with some files written."""
-        if "-" in (self.html, self.export):
-            raise RooflightError("only --json can go to standard output", hint="Give a file name.")
+        if "-" in (self.html, self.export, self.perfetto) or self.json == self.markdown == "-":
+            raise RooflightError(
+                "only --json or --markdown can go to standard output", hint="Give a file name."
+            )
         exported: Sequence[StrPath] = ()
         if self.export:
             from rooflight.report.export import export_files
 
             exported = export_files(tables, self.export, self.export_format)
-            if self.export in (self.html, self.json):
+            if self.export in (self.html, self.markdown, self.perfetto, self.json):
                 exported = [self.export]  # which is refused as a second use of the path
-        check_outputs([self.html, *exported, self.json], self.inputs)
+        check_outputs([self.html, self.markdown, self.perfetto, *exported, self.json], self.inputs)
 
-    def deliver(self, summary: str, document: Mapping[str, Any]) -> None:
+    def deliver(
+        self, summary: str, document: Mapping[str, Any], markdown: Callable[[], str]
+    ) -> None:
+        from rooflight.core.documents import encode_json
+
         for warning in document["warnings"]:
             console.warn(warning.replace("\n", "\\n"))
+        if self.markdown == "-":
+            if self.json:
+                write_file(self.json, encode_json(document), inputs=self.inputs)
+            console.show(markdown().rstrip("\n"))
+            return
+        if self.markdown:
+            write_file(self.markdown, markdown(), inputs=self.inputs)
         text = "\n".join([summary, *(f"Wrote {path}" for path in self._files)])
         console.deliver(text, dict(document), self.json, inputs=self.inputs)
 
@@ -48,13 +65,17 @@ def deliver_report(
     found: "Report", outputs: Outputs, what_if: dict[str, Any] | None = None, by: str | None = None
 ) -> None:
     from rooflight.report.trace.document import what_if_json
+    from rooflight.report.trace.markdown import report_markdown
     from rooflight.report.trace.terminal import breakdown, summary
 
     document = found._document.copy()
     if what_if:
         document["what_if"] = what_if_json(found.what_if(**what_if))
+    if outputs.perfetto:
+        found.write_perfetto(outputs.perfetto)
     if outputs.export:
         found.export(outputs.export, format=outputs.export_format)
     if outputs.html:
         found._write_page(outputs.html, document, console.COMMAND.get())
-    outputs.deliver(breakdown(document, by) if by else summary(document), document)
+    text = breakdown(document, by) if by else summary(document)
+    outputs.deliver(text, document, partial(report_markdown, document, by))

@@ -46,6 +46,7 @@ def predict(
     expert_parallel: ExpertParallelOption = None,
     context_length: ContextLengthOption = None,
     json_path: console.JsonOption = None,
+    markdown: console.MarkdownOption = None,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the prediction as one offline page.")
     ] = None,
@@ -53,7 +54,7 @@ def predict(
     """Estimate the step on other GPUs, or at another precision."""
     targets = [name.strip() for names in on or () for name in (names, *names.split(","))]
     inputs = [trace, *filter(None, [device, capture, model_config, *targets])]
-    outputs = Outputs(json_path, html, inputs=inputs)
+    outputs = Outputs(json_path, html, inputs=inputs, markdown=markdown)
     outputs.check()
     from rooflight._api.prediction import predict as estimate
 
@@ -76,4 +77,4 @@ def predict(
         )
     if html:
         found.write_html(html)
-    outputs.deliver(str(found), found._document)
+    outputs.deliver(str(found), found._document, found.to_markdown)

@@ -77,6 +77,11 @@ def report(
     steps: StepsOption = None,
     json_path: console.JsonOption = None,
     html: HtmlOption = None,
+    markdown: console.MarkdownOption = None,
+    perfetto: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write a typical step, or --steps, as a small trace."),
+    ] = None,
     export: Annotated[
         str | None,
         typer.Option(metavar="DIR|FILE.xlsx", help="Write the tables to a folder or a workbook."),
@@ -167,7 +172,7 @@ def report(
         *traces,
         *filter(None, [device, capture, model_config, execution_trace, *(library or ())]),
     ]
-    outputs = Outputs(json_path, html, export, export_format, inputs)
+    outputs = Outputs(json_path, html, export, export_format, inputs, markdown, perfetto)
     outputs.check()
     if by not in (None, *_TABLES):
         raise RooflightError(

@@ -1,4 +1,4 @@
-"""The `rooflight` block that the PyTorch recorder adds to a torch.profiler trace."""
+"""What Rooflight adds to a torch.profiler trace, above all the PyTorch recorder's block."""
 
 from typing import Annotated
 
@@ -8,6 +8,10 @@ from rooflight.core.topology import OperandKind
 
 KEY = "rooflight"
 VERSION = 1
+# The `format` of the excerpt that `report --perfetto` writes.
+EXCERPT_FORMAT = "rooflight-perfetto"
+# Stands for the path of a trace that was never a file.
+PROFILE_OBJECT = "torch.profiler.profile"
 
 Count = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
 

@@ -5,6 +5,7 @@ import shlex
 from typing import cast
 
 from rooflight.core.op_names import without_namespace
+from rooflight.core.recording import PROFILE_OBJECT
 from rooflight.core.schemas.job import JobDocument
 from rooflight.core.schemas.report import DeviceEntry, FindingEntry, OpEntry, ReportDocument, Totals
 from rooflight.core.schemas.sections import WhatIfEntry
@@ -133,6 +134,8 @@ def reproduce_command(finding: FindingEntry, report: ReportDocument | JobDocumen
         path = next(rank["path"] for rank in ranks if rank["rank"] == finding["evidence_rank"])
     else:
         path = report["trace"]["path"]
+    if path == PROFILE_OBJECT:
+        return None
     trace = f"./{path}" if path.startswith("-") else path
     command = command.replace("TRACE", shlex.quote(trace), 1)
     return command if command.isprintable() else None

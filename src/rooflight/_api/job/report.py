@@ -35,6 +35,7 @@ from rooflight.readers.job_files import JobFiles, find_files
 from rooflight.readers.model_config import read_model_config
 from rooflight.report.job import tables as job_tables
 from rooflight.report.job.document import job_document
+from rooflight.report.job.markdown import job_markdown
 from rooflight.report.job.terminal import job_summary
 
 Progress = Callable[[float], None]
@@ -54,6 +55,9 @@ class JobReport(BaseReport[JobDocument]):
 
     def __str__(self) -> str:
         return job_summary(self._document)
+
+    def to_markdown(self) -> str:
+        return job_markdown(self._document)
 
     @property
     def ranks(self) -> pl.DataFrame:

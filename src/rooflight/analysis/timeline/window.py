@@ -30,6 +30,8 @@ class Window:
     # Steps that launched far less than the others, because the recording cut them off, and
     # steps for which the GPU's records are missing.
     partial: Mask
+    # The user named the steps.
+    is_chosen: bool = False
 
     @property
     def start_ns(self) -> int:
@@ -82,6 +84,7 @@ def choose_window(trace: Trace, choice: StepChoice = None) -> Window:
         selected=everything if choice is None else np.isin(step, chosen),
         own=np.isin(step, chosen[~partial]),
         partial=partial,
+        is_chosen=choice is not None,
     )
 
 

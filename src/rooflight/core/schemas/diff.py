@@ -81,6 +81,11 @@ class ModuleTimes(Times):
     own: Times
 
 
+class Check(TypedDict):
+    fail_above_percent: float
+    passed: bool
+
+
 class DiffDocument(Stamped, Times):
     """With --fail-above, the command adds `check`."""
 

@@ -11,6 +11,7 @@ from rooflight.core.device import DeviceHint
 from rooflight.core.errors import RooflightError
 from rooflight.core.frames import first_user_line
 from rooflight.core.notices import Notice
+from rooflight.core.recording import EXCERPT_FORMAT
 from rooflight.core.text import counted
 from rooflight.core.trace import Trace
 from rooflight.readers.chrome.columns import Columns, whole_number
@@ -49,6 +50,14 @@ def read(source: Source) -> Trace:
         )
     metadata = tally.metadata.decode(errors="replace")
     distributed = metadata_value(metadata, "distributedInfo", dict) or {}
+    if metadata_value(metadata, "format", str) == EXCERPT_FORMAT:
+        warnings.append(
+            Notice(
+                "excerpt",
+                "this is an excerpt for Perfetto, without the shapes and much of the host's work; "
+                "for advice, give the trace that it was made from",
+            )
+        )
     trace = Trace(
         path=source.path,
         format="torch.profiler",

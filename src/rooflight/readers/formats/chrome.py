@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rooflight.core.errors import RooflightError
 from rooflight.core.files import is_earlier_result
+from rooflight.core.recording import EXCERPT_FORMAT
 from rooflight.readers.formats import Content, Format
 from rooflight.readers.source import Source
 
@@ -19,6 +20,8 @@ _EXECUTION_NODES = re.compile(rb'"nodes"\s*:\s*\[')
 _PROFILER_HEADER = re.compile(rb'"(schemaVersion|deviceProperties|distributedInfo)"\s*:')
 # What the events still show of a trace whose start is lost.
 _EVENT = re.compile(rb'"ph"\s*:\s*"X"\s*,\s*"(cat|name|pid|ts)"\s*:')
+# What `report --perfetto` wrote is a result: it can be read, but also written again.
+_EXCERPT = re.compile(rb'\s*\{\s*"format"\s*:\s*"%b"' % EXCERPT_FORMAT.encode())
 _SEARCHED_CHUNKS = 32
 
 
@@ -29,7 +32,7 @@ def detect(source: Source) -> bool:
 def content(source: Source) -> Content:
     head = source.head
     is_json = _JSON_START.match(head)
-    if is_json and _EVENTS.search(head):
+    if is_json and _EVENTS.search(head) and not _EXCERPT.match(head):
         return Content.TRACE
     if is_earlier_result(head):
         return Content.OTHER

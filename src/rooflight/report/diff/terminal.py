@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import cast
 
-from rooflight.core.schemas.diff import DiffDocument, Subject, Times
+from rooflight.core.schemas.diff import ChangeEntry, DiffDocument, SideEntry, Subject, Times
 from rooflight.core.terminal import table, wrap
 from rooflight.core.text import counted, format_ns, format_share, shorten
 from rooflight.report.diff.document import Change, format_change, is_zero, summed
@@ -35,26 +35,33 @@ def _block(header: list[str], rows: list[list[str]], width: int = _LABEL) -> lis
     return table([header, *body], f"<{width + 2}" + " >9" * (len(header) - 1), gap=1)
 
 
+def file_name(side: SideEntry) -> str:
+    return re.split(r"[/\\]", side["path"].rstrip("/\\"))[-1]
+
+
 def _heading(document: DiffDocument) -> list[str]:
     return [
         line
         for name, side in (("Before", document["before"]), ("After", document["after"]))
-        for file in [re.split(r"[/\\]", side["path"].rstrip("/\\"))[-1]]
-        for line in wrap(f"{file} | {side_label(side)}", " " * 8, f"{name:<8}")
+        for line in wrap(f"{file_name(side)} | {side_label(side)}", " " * 8, f"{name:<8}")
     ]
 
 
-def _times(label: str, part: Times) -> list[str]:
-    times = _time(part["before_us"]), _time(part["after_us"])
-    return [label, *times, format_change(part["change_us"])]
+def time_cells(part: Times) -> list[str]:
+    return [_time(part["before_us"]), _time(part["after_us"]), format_change(part["change_us"])]
 
 
-def _row_label(change: Subject) -> str:
+def call_cells(row: ChangeEntry) -> list[str]:
+    times = _time(row["before_call_us"] or 0), _time(row["after_call_us"] or 0)
+    return [*times, call_change(row), format_change(row["change_us"])]
+
+
+def row_label(change: Subject) -> str:
     mark = _MARKS.get(change["match"] or "", "")
     return f"{mark}{short_name(change['name'])} {detail(change)}".strip()
 
 
-def _moved(rows: list[Change], limit: int) -> tuple[list[Change], list[Change]]:
+def moved(rows: list[Change], limit: int) -> tuple[list[Change], list[Change]]:
     """The rows to show, and the rest."""
     shown = [row for row in rows if not is_zero(row["change_us"])][:limit]
     return shown, [row for row in rows if not any(row is kept for kept in shown)]
@@ -65,30 +72,36 @@ def _changes(title: str, rows: Sequence[tuple[str, Times]], rest: Sequence[Times
         return []
     if rest:
         rows = [*rows, (counted(len(rest), "other"), summed(rest))]
-    return _block([title, "before", "after", "change"], [_times(*row) for row in rows])
+    return _block(
+        [title, "before", "after", "change"], [[label, *time_cells(part)] for label, part in rows]
+    )
 
 
-def _per_step(document: DiffDocument) -> list[list[str]]:
+def cause_rows(document: DiffDocument) -> list[tuple[str, Times]]:
     # Where the steps compare, every cause has its times.
     causes = [
         (cause_label(document, entry["cause"]), cast("Times", entry))
         for entry in document["causes"]
     ]
-    ops, other_ops = _moved(document["by_op"], _TOP_OPS)
-    rows, other_rows = _moved(document["changes"], _TOP_ROWS)
+    return [*causes, ("the whole step", document)]
+
+
+def _per_step(document: DiffDocument) -> list[list[str]]:
+    ops, other_ops = moved(document["by_op"], _TOP_OPS)
+    rows, other_rows = moved(document["changes"], _TOP_ROWS)
     by_op = _changes("By op", [(short_name(op["name"]), op) for op in ops], other_ops)
     return [
-        _changes("A step by cause", [*causes, ("the whole step", document)], []),
+        _changes("A step by cause", cause_rows(document), []),
         by_op if any(op["rows"] > 1 for op in ops) else [],
         _by_module(document),
-        _changes("By op and shape", [(_row_label(row), row) for row in rows], other_rows),
-        _matching(document),
+        _changes("By op and shape", [(row_label(row), row) for row in rows], other_rows),
+        wrap(matching_sentence(document)),
     ]
 
 
 def _by_module(document: DiffDocument) -> list[str]:
-    moved = [row for row in document["by_module"] if not is_zero(row["own"]["change_us"])]
-    shown = moved[:_TOP_MODULES]
+    changed = [row for row in document["by_module"] if not is_zero(row["own"]["change_us"])]
+    shown = changed[:_TOP_MODULES]
     rest = [row["own"] for row in document["by_module"] if row not in shown]
     rows = [("/".join(row["path"].split("/")[-2:]), row["own"]) for row in shown]
     return _changes("By module, without those inside it", rows, rest)
@@ -104,24 +117,21 @@ def _per_call(document: DiffDocument) -> list[list[str]]:
         for cause in document["causes"]
     ]
     shares = _block(["Share of the window by cause", "before", "after"], causes)
-    ops, other_ops = _moved(document["by_op"], _TOP_OPS)
+    ops, other_ops = moved(document["by_op"], _TOP_OPS)
     by_op = [(short_name(op["name"]), op) for op in ops]
     return [
         _changes("By op, for as many calls as before", by_op, other_ops),
         _call_rows(document),
         shares if causes else [],
-        _matching(document),
+        wrap(matching_sentence(document)),
     ]
 
 
 def _call_rows(document: DiffDocument) -> list[str]:
-    rows, rest = _moved(document["changes"], _TOP_ROWS)
+    rows, rest = moved(document["changes"], _TOP_ROWS)
     if not rows:
         return []
-    body = []
-    for row in rows:
-        times = _time(row["before_call_us"] or 0), _time(row["after_call_us"] or 0)
-        body.append([_row_label(row), *times, call_change(row), format_change(row["change_us"])])
+    body = [[row_label(row), *call_cells(row)] for row in rows]
     if rest:
         others = format_change(summed(rest)["change_us"])
         body.append([counted(len(rest), "other"), "", "", "", others])
@@ -130,11 +140,11 @@ def _call_rows(document: DiffDocument) -> list[str]:
     return _block(["One call", "before", "after", "change", "in all"], body, _LABEL - 10)
 
 
-def _matching(document: DiffDocument) -> list[str]:
+def matching_sentence(document: DiffDocument) -> str:
     subjects: list[Subject] = [*document["changes"], *document["unmatched"]]
     rows = [row for row in subjects if row["kind"] == "op"]
     if not rows or document["matched_share"] is None:
-        return []
+        return ""
     alone = {match: sum(row["match"] == match for row in rows) for match in _MARKS}
     loosely = sum(row["match"] != "same" for row in rows) - sum(alone.values())
     parts = [
@@ -148,4 +158,4 @@ def _matching(document: DiffDocument) -> list[str]:
     }
     parts += [f"{count} {label}" for label, count in counts.items() if count]
     left_out = " (left out of the sums)" if document["unmatched"] else ""
-    return wrap(f"{'; '.join(parts)}{left_out}.")
+    return f"{'; '.join(parts)}{left_out}."

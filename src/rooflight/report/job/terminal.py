@@ -21,10 +21,10 @@ def job_summary(report: JobDocument) -> str:
     blocks = [
         [*wrap(" | ".join(job_facts(report))), *wrap(report["verdict"])],
         findings_lines({**report, "findings": _with_straggler_on_top(report["findings"])}),
-        _ranks(report),
-        _collectives(report["collectives"]),
+        [*table(rank_rows(report), "<6 >7 > > >7 >8 > <"), *wrap(ranks_left_out(report), "  ")],
+        table(collective_rows(report["collectives"]), "<33 >12 >8 >8 >8"),
         [f"{line}, on rank {job['pacing_rank']}" for line in budget[:1]] + budget[1:],
-        _trust(report),
+        wrap(trust_sentence(report)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -81,7 +81,7 @@ def _time(us: float | None) -> str:
     return "-" if us is None else format_us(us)
 
 
-def _ranks(report: JobDocument) -> list[str]:
+def rank_rows(report: JobDocument) -> list[list[object]]:
     shown, late = notable_ranks(report, _RANKS), stragglers(report)
     unit = "step" if report["totals"]["steps"] else "window"
     rows: list[list[object]] = [
@@ -98,12 +98,13 @@ def _ranks(report: JobDocument) -> list[str]:
                 "late" if rank["rank"] in late else "",
             ]
         )
-    lines = table(rows, "<6 >7 > > >7 >8 > <")
-    if more := len(report["ranks"]) - len(shown):
-        lines.append(
-            f"  These are the slowest and the fastest; {more:,} more in --html and --json."
-        )
-    return lines
+    return rows
+
+
+def ranks_left_out(report: JobDocument) -> str:
+    if (more := len(report["ranks"]) - _RANKS) <= 0:
+        return ""
+    return f"These are the slowest and the fastest; {more:,} more in --html and --json."
 
 
 def collective_label(row: CollectiveRow) -> str:
@@ -111,7 +112,7 @@ def collective_label(row: CollectiveRow) -> str:
     return label + (f" x{row['group_size']}" if row["group_size"] else "")
 
 
-def _collectives(collectives: CollectivesEntry) -> list[str]:
+def collective_rows(collectives: CollectivesEntry) -> list[list[str]]:
     if not collectives["launches"]:
         return []
     rows = [["Collectives, a call", "matched", "transfer", "wait", "bus GB/s"]]
@@ -123,10 +124,10 @@ def _collectives(collectives: CollectivesEntry) -> list[str]:
         matched = f"{row['matched']:,}/{row['launches']:,}"
         bus = "-" if row["bus_gbps"] is None else f"{row['bus_gbps']:.3g}"
         rows.append([f"  {collective_label(row)}", matched, transfer, wait, bus])
-    return table(rows, "<33 >12 >8 >8 >8")
+    return rows
 
 
-def _trust(report: JobDocument) -> list[str]:
+def trust_sentence(report: JobDocument) -> str:
     collectives, modelled = report["collectives"], format_share(report["totals"]["modelled_share"])
     parts = [f"{modelled} of the time has a roof ({peaks_label(report['device'])})"]
     if collectives["launches"]:
@@ -140,4 +141,4 @@ def _trust(report: JobDocument) -> list[str]:
     for rule, reason in report["not_checked"].items():
         by_reason.setdefault(reason, []).append(rule)
     parts += [f"not checked ({reason}): {', '.join(rules)}" for reason, rules in by_reason.items()]
-    return wrap(f"Trust: {'; '.join(parts)}. The gains share time, so do not add up.")
+    return f"Trust: {'; '.join(parts)}. The gains share time, so do not add up."

@@ -15,17 +15,20 @@ MEMORY = {True: "fits", False: "short", None: "-"}
 
 def prediction_summary(document: PredictionDocument) -> str:
     source = document["source"]
-    others = [entry for entry in document["predictions"] if changed_ops(entry, source["kernel_us"])]
     blocks = [
         [*wrap(" | ".join(facts(document))), *wrap(document["verdict"])],
-        _devices(document),
-        *(
-            _ops(entry, source["kernel_us"])
-            for entry in others[: _DETAILED if len(others) <= _DETAILED else 1]
-        ),
+        table(device_rows(document), "< > < >7 >8 < <", gap=1),
+        *(_ops(entry, source["kernel_us"]) for entry in detailed(document)),
         [line for note in notes(document) for line in wrap(note)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def detailed(document: PredictionDocument) -> list[PredictionEntry]:
+    """Those whose ops are shown."""
+    kernel_us = document["source"]["kernel_us"]
+    changed = [entry for entry in document["predictions"] if changed_ops(entry, kernel_us)]
+    return changed[: _DETAILED if len(changed) <= _DETAILED else 1]
 
 
 def facts(document: PredictionDocument) -> list[str]:
@@ -88,7 +91,7 @@ def notes(document: PredictionDocument) -> list[str]:
     return [*found, " ".join(["These are estimates.", *document["assumptions"]])]
 
 
-def _devices(document: PredictionDocument) -> list[str]:
+def device_rows(document: PredictionDocument) -> list[tuple[str, ...]]:
     if not document["predictions"]:
         return []
     rows = [
@@ -104,7 +107,7 @@ def _devices(document: PredictionDocument) -> list[str]:
         for entry in document["predictions"]
     ]
     header = ("Device", "kernels", "range", "step", "GPU only", " limit", "memory")
-    return table([header, *rows], "< > < >7 >8 < <", gap=1)
+    return [header, *rows]
 
 
 def _ops(entry: PredictionEntry, kernel_us: float) -> list[str]:

@@ -8,6 +8,7 @@ from rooflight.core.schemas.job import JobDocument
 from rooflight.core.schemas.report import (
     Budget,
     Combined,
+    OpEntry,
     ReportDocument,
     Saving,
 )
@@ -54,7 +55,7 @@ def _summary(report: ReportDocument, ops: int) -> str:
         model_lines(report),
         *section_lines(report),
         _top_ops(report, ops),
-        _trust(report),
+        wrap(trust_sentence(report)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -66,6 +67,10 @@ def breakdown(report: ReportDocument, by: str) -> str:
 
 
 def _heading(report: ReportDocument) -> list[str]:
+    return wrap(" | ".join(trace_facts(report)))
+
+
+def trace_facts(report: ReportDocument) -> list[str]:
     totals, trace = report["totals"], report["trace"]
     device = report["device"]["name"] or ("CPU" if trace["on_cpu"] else "unknown device")
     if len(report["devices"]) > 1:
@@ -81,16 +86,16 @@ def _heading(report: ReportDocument) -> list[str]:
         parts.append(f"CPU trace: {counted(totals['launches'], 'op')} as launches")
     else:
         parts.append(counted(totals["launches"], "launch", "launches"))
-    return wrap(" | ".join(parts))
+    return parts
 
 
-def _gain(saving: Saving) -> str:
+def gain_words(saving: Saving) -> str:
     us, share = saving["saving_us"], saving["saving_share"]
     assert us is not None and share is not None
     return f"about {format_us(us)}, {format_share(share)}"
 
 
-def _range(ends: list[float] | None) -> str:
+def range_words(ends: list[float] | None) -> str:
     return f" ({format_us(ends[0])} to {format_us(ends[1])})" if ends else ""
 
 
@@ -103,8 +108,8 @@ def findings_lines(
     marks = {text: "*" * number for number, text in enumerate(caveats, 1)}
     lines = []
     for number, finding in enumerate(shown, 1):
-        gain = "" if finding["saving_us"] is None else f": {_gain(finding)}"
-        gain += _range(finding["saving_range_us"])
+        gain = "" if finding["saving_us"] is None else f": {gain_words(finding)}"
+        gain += range_words(finding["saving_range_us"])
         noted = "".join(f" {marks[text]}" for text in finding["caveats"])
         lines.append(f"{number}. {finding['rule']}{gain}{noted}")
         place = shorten(without_folders(finding["where"]), WIDTH - 8)
@@ -119,19 +124,23 @@ def findings_lines(
     if combined and combined["findings"] > 1:
         more = len(findings) - len(shown)
         rest = f" {more} more in --html and --json." if more else ""
-        lines += wrap(f"The top {combined['findings']} together: {_gain(combined)}.{rest}")
+        lines += wrap(f"The top {combined['findings']} together: {gain_words(combined)}.{rest}")
     return lines + [line for text, mark in marks.items() for line in wrap(f"{mark} {text}")]
 
 
 def _what_if(result: WhatIfEntry | None) -> list[str]:
     if result is None:
         return []
+    return wrap(what_if_sentence(result))
+
+
+def what_if_sentence(result: WhatIfEntry) -> str:
     before, after = format_us(result["step_us"]), format_us(result["predicted_step_us"])
     change = "saves" if result["saving_us"] >= 0 else "costs"
-    return wrap(
+    return (
         f"What if {'; '.join(result['changes'])}: the step goes from {before} to {after}, "
         f"which {change} about {format_us(abs(result['saving_us']))}"
-        f"{_range(sorted(map(abs, result['saving_range_us'])))}. {what_if_limit(result) or ''}"
+        f"{range_words(sorted(map(abs, result['saving_range_us'])))}. {what_if_limit(result) or ''}"
     )
 
 
@@ -152,9 +161,13 @@ def budget_lines(budget: Budget, *, on_cpu: bool = False, unit: str = "window") 
     return [f"Time budget of the {format_us(window)} {unit}", *table(rows, "<31 >8 >6 <", gap=1)]
 
 
+def own_ops(report: ReportDocument) -> list[OpEntry]:
+    """Longest first. Work from outside the steps would crowd out their own."""
+    return sorted((op for op in report["ops"] if op["own_us"]), key=lambda op: -op["own_us"])
+
+
 def _top_ops(report: ReportDocument, count: int) -> list[str]:
-    # Work from outside the steps would crowd out their own.
-    own = sorted((op for op in report["ops"] if op["own_us"]), key=lambda op: -op["own_us"])
+    own = own_ops(report)
     if not (total := sum(op["own_us"] for op in own)):
         return []
     rows: list[tuple[object, ...]] = [("Top ops", "calls", "time", " bound", "of roof")]
@@ -177,7 +190,7 @@ def _top_ops(report: ReportDocument, count: int) -> list[str]:
     ]
 
 
-def _trust(report: ReportDocument) -> list[str]:
+def trust_sentence(report: ReportDocument) -> str:
     totals, replay = report["totals"], report["replay"]
     what = "op" if report["trace"]["on_cpu"] else "GPU"
     modelled, peaks = format_share(totals["modelled_share"]), peaks_label(report["device"])
@@ -203,4 +216,4 @@ def _trust(report: ReportDocument) -> list[str]:
     parts += [f"not checked ({reason}): {', '.join(rules)}" for reason, rules in by_reason.items()]
     if report["modules"] and not (report["memory"] or is_of_jax(report)):
         parts.append(RECORD_MEMORY)
-    return wrap(f"Trust: {'; '.join(parts)}.")
+    return f"Trust: {'; '.join(parts)}."
