@@ -18,7 +18,7 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from rooflight.analysis.serving.pieces import Product, Routed, Variant, forward_pass
-from rooflight.core.architecture import Block
+from rooflight.core.architecture import ATTENTION_BLOCKS
 from rooflight.core.errors import RooflightError
 from rooflight.readers.model_config import model_types, read_model_config
 
@@ -59,7 +59,7 @@ def counted(model):
     weights = Counter()
     for piece in forward_pass(model, 1, Variant())[:-1]:
         if isinstance(piece, Product):
-            kind = "attention" if piece.block == Block.ATTENTION else "rest"
+            kind = "attention" if piece.block in ATTENTION_BLOCKS else "rest"
             weights[kind] += piece.batch * piece.n * piece.k
         elif isinstance(piece, Routed):
             matrices = piece.experts.count * (2 + model.gated)

@@ -7,7 +7,6 @@ import pytest
 from support import engines
 
 from rooflight.analysis.serving.pieces import Product, Routed, Variant, forward_pass
-from rooflight.core.architecture import Block
 from rooflight.core.errors import RooflightError
 from rooflight.readers.model_config import read_model_config
 
@@ -83,43 +82,16 @@ def test_the_full_layers_of_gemma_4_have_their_own_heads(tmp_path):
         ]
 
 
-def group(**weights):
-    return {"config_groups": {"group_0": {"weights": weights}}}
+def test_a_multimodal_config_may_leave_out_its_language_models_defaults(tmp_path):
+    llava = {"model_type": "llava", "text_config": {"model_type": "llama", "vocab_size": 32064}}
+    layer = 4 * 4096 * 4096 + 3 * 4096 * 11008
+    assert weights(read(tmp_path, llava).architecture) == 32 * layer + 32064 * 4096
+    assert read(tmp_path, {"model_type": "llama", "hidden_size": 64}).architecture is None
 
 
-@pytest.mark.parametrize(
-    ("described", "bits"),
-    [
-        ({"quant_method": "mxfp4"}, 4.25),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, 4.5),
-        (group(num_bits=4, type="float", group_size=16), 4.5),
-        (group(num_bits=4, type="int", group_size=32), 4.5),
-        ({"quant_method": "awq", "bits": 4, "group_size": 128}, 4.125),
-        ({"quant_method": "fbgemm_fp8"}, 8),
-    ],
-)
-def test_bits_a_weight_with_the_scales(tmp_path, described, bits):
-    model = read(tmp_path, engines.MIXTRAL | {"quantization_config": described}).architecture
-    assert model.weight_dtype.nbytes(1024) == 128 * bits
-
-
-@pytest.mark.parametrize(
-    ("entries", "first", "second"),
-    [
-        (["lm_head", "model.layers.*.mlp.router", "model.layers.0.mlp.gate"], "", ""),
-        (["model.layers.*.self_attn"], "ATTENTION", "ATTENTION"),
-        (["model.layers.1.self_attn*", "model.layers.0.self_attn.q_norm"], "", "ATTENTION"),
-        (["re:.*shared_experts.*"], "SHARED_EXPERTS", "SHARED_EXPERTS"),
-        ([r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"], "MLP", "MLP"),
-        (["model.layers.0."], "ATTENTION MLP SHARED_EXPERTS EXPERTS", ""),
-        (["vision_model.layers.0.self_attn", "model.layers.1.mlp.shared_expert_gate"], "", ""),
-    ],
-)
-def test_modules_that_stay_unquantised(tmp_path, entries, first, second):
-    described = {"quant_method": "fp8", "ignore": entries}
-    model = read(tmp_path, engines.DEEPSEEK_V3 | {"quantization_config": described}).architecture
-    expected = [{Block[name] for name in names.split()} for names in (first, second)]
-    assert [layer.unquantised for layer in model.layers[:2]] == expected
+def test_a_list_of_attention_types_may_hold_only_the_ordinary_one(tmp_path):
+    assert read(tmp_path, engines.MIXTRAL | {"attn_type_list": [1] * 32}).architecture
+    assert not read(tmp_path, engines.MIXTRAL | {"attn_type_list": [0, 1] * 16}).architecture
 
 
 @pytest.mark.parametrize(

@@ -317,3 +317,13 @@ def test_kernels_of_unknown_names_leave_the_step_its_floor(report):
     assert phase(document)["weight_bytes"] == 2 * (32 * LAYER + HEAD)
     assert {op["family"] for op in estimated(document).values()} == {"attention", "norm"}
     assert "number of layers" in document["serving"]["estimate"]["notes"][0]
+
+
+def test_a_checkpoint_of_mixed_types_counts_each_matrix_in_its_own(report):
+    described = {"quant_method": "modelopt", "quantized_layers": {"*.mlp": {"quant_algo": "NVFP4"}}}
+    described["quantized_layers"]["*.self_attn.o_proj"] = {"quant_algo": "FP8"}
+    kernels = model([attention_block(kind="qqtst") + dense_mlp(kind="qqtst")] * 32)
+    document = report(kernels, LLAMA_8B | {"quantization_config": described})
+    layer = 4096 * (6144 * 2 + 4096 + 3 * 14336 * 9 // 16)
+    assert phase(document)["weight_bytes"] == 32 * layer + 2 * HEAD
+    assert document["serving"]["estimate"]["settings"][0]["value"] == "fp4/bf16/fp8"

@@ -22,14 +22,37 @@ STORED_TYPES = {
 
 
 class Block(Enum):
-    """The parts of a model that a quantiser takes or leaves as a whole."""
+    """The parts of a model to which a quantiser may give different types."""
 
-    ATTENTION = auto()
+    # The projections before attention and the one after it, and the same of a linear layer.
+    ATTENTION_IN = auto()
+    ATTENTION_OUT = auto()
+    LINEAR_IN = auto()
+    LINEAR_OUT = auto()
     MLP = auto()
     SHARED_EXPERTS = auto()
     EXPERTS = auto()
     ROUTER = auto()
     HEAD = auto()
+
+
+ATTENTION_BLOCKS = frozenset(
+    {Block.ATTENTION_IN, Block.ATTENTION_OUT, Block.LINEAR_IN, Block.LINEAR_OUT}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Scheme:
+    """How a matrix is quantised."""
+
+    # None for a format that is not known here.
+    weights: DType | None
+    # The products widen the weights, and leave the activations as they are.
+    weights_only: bool = False
+
+
+# The blocks that differ from the model's own scheme. None stands for unquantised.
+Exceptions = tuple[tuple[Block, Scheme | None], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +109,7 @@ class Layer:
     # A query sees the last `window` keys, or those of its own `chunk`.
     window: int | None = None
     chunk: int | None = None
-    # What the quantiser left as it was.
-    unquantised: frozenset[Block] = frozenset()
+    exceptions: Exceptions = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,12 +121,9 @@ class Architecture:
     gated: bool = True
     # As the config states them: the model's own type, and those that a quantiser gave it.
     dtype: DType | None = None
-    weight_dtype: DType | None = None
+    scheme: Scheme | None = None
+    head_scheme: Scheme | None = None
     kv_dtype: DType | None = None
-    # The config has a quantiser, whether or not `weight_dtype` is known.
-    is_quantised: bool = False
-    # The products widen the weights, and leave the activations as they are.
-    weights_only: bool = False
     # Its sizes are known to agree with the model's implementation.
     is_checked: bool = False
 

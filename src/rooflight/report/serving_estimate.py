@@ -6,6 +6,7 @@ import numpy as np
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.serving.phases import Load, Phase, estimate_phases
+from rooflight.analysis.serving.pieces import Product, Routed
 from rooflight.analysis.serving.setup import Setup, Source
 from rooflight.analysis.timeline.idle import INHERITED
 from rooflight.core.device import Device
@@ -98,13 +99,14 @@ def step_estimate(phase: Phase | str, device: Device | None) -> StepEstimate:
 
 def _settings(setup: Setup) -> list[ServingSetting]:
     split, experts = setup.split, setup.experts
+    dense, routed = ("/".join(setup.weight_types(kind)) for kind in (Product, Routed))
     found = [
-        ("weights", setup.dense.weights.name, setup.dense.source, "--weight-dtype"),
+        ("weights", dense, setup.dense.source, "--weight-dtype"),
         ("cache", setup.cache.name, setup.cache_source, "--kv-dtype"),
         ("tensor parallel", str(split.tensor), split.tensor_source, "--tensor-parallel"),
     ]
     if experts:
-        found.insert(1, ("experts", experts.weights.name, experts.source, "--weight-dtype"))
+        found.insert(1, ("experts", routed, experts.source, "--weight-dtype"))
     if experts and split.experts > 1:
         found.append(
             ("expert parallel", str(split.experts), split.experts_source, "--expert-parallel")
@@ -131,7 +133,7 @@ def _notes(analysis: Analysis) -> list[str]:
         "that every speculative token counts": any(
             batch.decode.queries > batch.decode.count for batch in batches
         ),
-        "that this unknown model type is built like Llama or Mixtral": (not setup.model.is_checked),
+        "that this unchecked model type has the usual layers": not setup.model.is_checked,
         "the config's number of layers, which the kernels' names do not show": not any(
             run.found.layers_seen for run in estimate.passes
         ),

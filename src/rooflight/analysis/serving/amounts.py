@@ -10,7 +10,7 @@ from rooflight.analysis.serving.pieces import (
     Routed,
     Streamed,
 )
-from rooflight.analysis.serving.setup import Setup, Stored
+from rooflight.analysis.serving.setup import Setup
 from rooflight.core.architecture import Block, Heads, LatentHeads
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.ops import Attention, Gemm
@@ -37,13 +37,8 @@ class Amount:
     kv_bytes: int = 0
 
 
-def _stored(setup: Setup, kind: Stored, *, is_quantisable: bool) -> Stored:
-    unquantised = replace(kind, weights=setup.activations, inputs=setup.activations)
-    return kind if is_quantisable else unquantised
-
-
 def _product(piece: Product, setup: Setup, batch: Batch) -> Amount:
-    stored = _stored(setup, setup.dense, is_quantisable=piece.is_quantisable)
+    stored = setup.stored(piece)
     # Of a prompt, only the last token needs its logits.
     is_head = piece.block == Block.HEAD
     rows = batch.prefill.count + batch.decode.queries if is_head else batch.tokens
@@ -60,7 +55,7 @@ def _product(piece: Product, setup: Setup, batch: Batch) -> Amount:
 
 def _routed(piece: Routed, setup: Setup, batch: Batch) -> Amount:
     model, split, experts = setup.model, setup.split, piece.experts
-    stored = _stored(setup, setup.experts or setup.dense, is_quantisable=piece.is_quantisable)
+    stored = setup.stored(piece)
     # Where more GPUs share the experts than a batch, the other batches' tokens arrive too.
     tokens = batch.tokens * split.experts / split.tensor
     used = experts.count * (1 - (1 - experts.per_token / experts.count) ** tokens)

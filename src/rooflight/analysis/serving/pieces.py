@@ -1,6 +1,7 @@
 """The pieces of a forward pass on one GPU, in the order in which engines run them."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from rooflight.core.architecture import (
     Architecture,
@@ -10,10 +11,21 @@ from rooflight.core.architecture import (
     Heads,
     LatentHeads,
     Layer,
+    Scheme,
 )
 
 # Engines pad the vocabulary to a multiple of this.
 _VOCABULARY_PADDING = 64
+
+
+class Usual(Enum):
+    """Stands for the scheme of most of the weights, which a flag or the kernels may give."""
+
+    SCHEME = auto()
+
+
+# None for a matrix that is left unquantised.
+Storage = Scheme | Usual | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +36,7 @@ class Product:
     block: Block
     n: int
     k: int
-    is_quantisable: bool = True
+    storage: Storage
     batch: int = 1
     # False where engines run it before or after its neighbours, as they like.
     has_place: bool = True
@@ -47,7 +59,7 @@ class Recurrence:
 @dataclass(frozen=True, slots=True)
 class Routed:
     experts: Experts
-    is_quantisable: bool
+    storage: Storage
     # The shared experts run in the same kernels.
     holds_shared: bool = False
 
@@ -80,24 +92,32 @@ def _share(size: int, gpus: int) -> int:
     return -(-size // gpus)
 
 
-def _attention(layer: Layer, hidden: int, gpus: int, variant: Variant) -> list[Piece]:
-    def product(name: str, n: int, k: int, batch: int = 1, *, has_place: bool = True) -> Product:
-        quantisable = Block.ATTENTION not in layer.unquantised
-        return Product(name, Block.ATTENTION, n, k, quantisable, batch, has_place)
+def _storage(layer: Layer, block: Block) -> Storage:
+    exceptions: dict[Block, Storage] = dict(layer.exceptions)
+    return exceptions.get(block, Usual.SCHEME)
 
+
+def _attention(layer: Layer, hidden: int, gpus: int, variant: Variant) -> list[Piece]:
     heads = layer.heads
+    is_linear = isinstance(heads, DeltaHeads)
+    inward = Block.LINEAR_IN if is_linear else Block.ATTENTION_IN
+    outward = Block.LINEAR_OUT if is_linear else Block.ATTENTION_OUT
+
+    def product(name: str, n: int, k: int, batch: int = 1, *, has_place: bool = True) -> Product:
+        return Product(name, inward, n, k, _storage(layer, inward), batch, has_place)
+
     if isinstance(heads, DeltaHeads):
         keys, values = _share(heads.key_count, gpus), _share(heads.value_count, gpus)
         width = values * heads.value_size
         own = DeltaHeads(keys, values, heads.key_size, heads.value_size, heads.state_dtype)
         return [
             product("in_proj", 2 * keys * heads.key_size + 2 * width, hidden, has_place=False),
-            Product("in_proj_ba", Block.ROUTER, 2 * values, hidden, False, has_place=False),
+            Product("in_proj_ba", Block.ROUTER, 2 * values, hidden, None, has_place=False),
             Recurrence(own),
-            product("out_proj", hidden, width),
+            Product("out_proj", outward, hidden, width, _storage(layer, outward)),
         ]
     count = _share(heads.count, gpus)
-    output = product("o_proj", hidden, count * heads.v_size)
+    output = Product("o_proj", outward, hidden, count * heads.v_size, _storage(layer, outward))
     if isinstance(heads, Heads):
         kv_count = _share(heads.kv_count, gpus)
         queries = count * heads.size * (2 if heads.gated else 1)
@@ -132,12 +152,12 @@ def _attention(layer: Layer, hidden: int, gpus: int, variant: Variant) -> list[P
 
 
 def _mlp(model: Architecture, layer: Layer, block: Block, width: int) -> list[Piece]:
-    quantisable, is_dense = block not in layer.unquantised, block == Block.MLP
+    storage, is_dense = _storage(layer, block), block == Block.MLP
     prefix, hidden = "" if is_dense else "shared_", model.hidden_size
     name, first = ("gate_up_proj", 2 * width) if model.gated else ("up_proj", width)
     return [
-        Product(prefix + name, block, first, hidden, quantisable, has_place=is_dense),
-        Product(prefix + "down_proj", block, hidden, width, quantisable, has_place=is_dense),
+        Product(prefix + name, block, first, hidden, storage, has_place=is_dense),
+        Product(prefix + "down_proj", block, hidden, width, storage, has_place=is_dense),
     ]
 
 
@@ -148,13 +168,13 @@ def _feed_forward(model: Architecture, layer: Layer, gpus: int, variant: Variant
     fused = variant.fused_shared_experts and bool(experts.shared_width)
     apart = bool(experts.shared_width) and not fused
     return [
-        Product("router", Block.ROUTER, experts.count, model.hidden_size, False, 1, not apart),
+        Product("router", Block.ROUTER, experts.count, model.hidden_size, None, 1, not apart),
         *(
             _mlp(model, layer, Block.SHARED_EXPERTS, _share(experts.shared_width, gpus))
             if apart
             else ()
         ),
-        Routed(experts, Block.EXPERTS not in layer.unquantised, fused),
+        Routed(experts, _storage(layer, Block.EXPERTS), fused),
     ]
 
 
@@ -166,5 +186,7 @@ def forward_pass(model: Architecture, gpus: int, variant: Variant) -> list[Piece
         for layer in set(model.layers)
     }
     padded = _VOCABULARY_PADDING * _share(model.vocabulary, _VOCABULARY_PADDING)
-    head = Product("lm_head", Block.HEAD, _share(padded, gpus), model.hidden_size, False)
+    head = Product(
+        "lm_head", Block.HEAD, _share(padded, gpus), model.hidden_size, model.head_scheme
+    )
     return [*(piece for layer in model.layers for piece in of_layer[layer]), head]

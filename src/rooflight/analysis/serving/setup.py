@@ -1,12 +1,13 @@
 """How the model was served: its types, and its split across GPUs."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from rooflight.analysis.serving import kernels as names
 from rooflight.analysis.serving.kernels import Job
 from rooflight.analysis.serving.passes import Pass
+from rooflight.analysis.serving.pieces import Product, Routed, Usual, Variant, forward_pass
 from rooflight.core.architecture import Architecture, Block, DeltaHeads
 from rooflight.core.serving import Deployment
 from rooflight.core.tensor import BF16, FP8, FP16, FP32, DType
@@ -16,6 +17,10 @@ Kernels = dict[Job, Counter[str]]
 # Routers and the output head are never quantised, so a type needs only this share of the products.
 _MOST = 0.6
 _FEW = 0.1
+_NO_TYPE = (
+    "weights are quantised, but neither the config nor the kernels' names give their type: "
+    "give --weight-dtype"
+)
 
 
 class WithheldError(Exception):
@@ -61,6 +66,30 @@ class Setup:
     split: Split
     context_length: int | None
 
+    def stored(self, piece: Product | Routed) -> Stored:
+        usual = self.experts if self.experts and isinstance(piece, Routed) else self.dense
+        own, wide = piece.storage, self.activations
+        if own is None:
+            return replace(usual, weights=wide, inputs=wide)
+        # A flag, or the kernels' names, overrule the config.
+        if isinstance(own, Usual) or usual.source != Source.CONFIG:
+            return usual
+        if own.weights is None:
+            raise WithheldError(_NO_TYPE)
+        widens = own.weights_only or own.weights.name == "int4"
+        return replace(usual, weights=own.weights, inputs=wide if widens else own.weights)
+
+    def weight_types(self, kind: type[Product | Routed]) -> list[str]:
+        """The names of the types in the layers, commonest first. Routers are left out."""
+        pieces = forward_pass(self.model, 1, Variant())[:-1]
+        types = Counter(
+            self.stored(piece).weights.name
+            for piece in pieces
+            if isinstance(piece, kind)
+            and (isinstance(piece, Routed) or piece.block != Block.ROUTER)
+        )
+        return [name for name, _ in types.most_common()]
+
 
 def _share(kernels: Counter[str], chosen: list[str]) -> float:
     return sum(kernels[name] for name in chosen) / max(kernels.total(), 1)
@@ -87,7 +116,7 @@ def _activations(model: Architecture, given: Deployment, kernels: Kernels) -> tu
     if given.weight_dtype in (BF16, FP16, FP32):
         return given.weight_dtype or BF16, Source.FLAG
     # Engines serve an FP32 checkpoint in 16 bits unless they are told otherwise.
-    if model.dtype or model.is_quantised or given.weight_dtype:
+    if model.dtype or model.scheme or given.weight_dtype:
         return BF16, Source.ASSUMED
     raise WithheldError(
         "neither the config nor the kernels' names give the weights' type: give --weight-dtype"
@@ -102,20 +131,17 @@ def _stored(
     named = _commonest([(names.quantised_type(name), products[name]) for name in quantised])
     if flag:
         weights, source = flag, Source.FLAG
-    elif model.weight_dtype:
-        weights, source = model.weight_dtype, Source.CONFIG
+    elif model.scheme and model.scheme.weights:
+        weights, source = model.scheme.weights, Source.CONFIG
     elif named and share > _MOST:
         weights, source = named, Source.TRACE
-    elif share > _FEW or model.is_quantised:
-        raise WithheldError(
-            "weights are quantised, but neither the config nor the kernels' names give one type "
-            "for them: give --weight-dtype"
-        )
+    elif share > _FEW or model.scheme:
+        raise WithheldError(_NO_TYPE)
     else:
         return Stored(wide[0], *wide)
     if weights in (BF16, FP16, FP32):
         return Stored(weights, weights, source)
-    if model.weights_only and source == Source.CONFIG:
+    if model.scheme and model.scheme.weights_only and source == Source.CONFIG:
         return Stored(weights, wide[0], source)
     kernel = max(quantised, key=products.__getitem__, default="")
     return Stored(weights, names.input_type(kernel, weights, wide[0]), source)
@@ -126,14 +152,13 @@ def _weights(
 ) -> tuple[Stored, Stored | None]:
     products, flag = kernels[Job.PRODUCT], given.weight_dtype
     plain = _share(products, [name for name in products if names.plain_type(name)]) > 1 - _FEW
-    if plain and not model.has_experts and model.is_quantised and not flag:
+    if plain and not model.has_experts and model.scheme and not flag:
         raise MisfitError(
             "it is quantised, but the trace's matrix products are not. Give the config of the "
             "model that ran, or --weight-dtype"
         )
-    listed = all(Block.ATTENTION in layer.unquantised for layer in model.layers) and all(
-        Block.MLP in layer.unquantised for layer in model.layers if isinstance(layer.mlp, int)
-    )
+    pieces = forward_pass(model, 1, Variant())
+    listed = not any(isinstance(piece, Product) and piece.storage for piece in pieces)
     only_experts = model.has_experts and plain
     if only_experts or (listed and model.has_experts):
         dense = Stored(wide[0], wide[0], Source.TRACE if only_experts else Source.CONFIG)

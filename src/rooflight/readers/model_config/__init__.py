@@ -45,7 +45,7 @@ def _config(settings: Settings) -> ModelConfig:
         experts_per_token=per_token,
         expert_width=settings.size(*keys.WIDTH) if experts else None,
         gated=settings.get("mlp_hidden_act") != "relu2",
-        weight_dtype=quantisation.weights,
+        weight_dtype=quantisation.main.weights if quantisation.main else None,
         architecture=None if isinstance(architecture, str) else architecture,
         unsupported=architecture if isinstance(architecture, str) else None,
     )
@@ -55,4 +55,12 @@ def read_model_config(path: StrPath) -> ModelConfig:
     """`path` is the file, or the model's folder."""
     file = Path(path) / "config.json" if Path(path).is_dir() else path
     with located(path=file):
-        return _config(Settings(_parsed(file)))
+        document = _parsed(file)
+        # ModelOpt describes a checkpoint's quantisation in a file of its own.
+        beside = Path(file).with_name("hf_quant_config.json")
+        if Path(file).name == "config.json" and beside.is_file():
+            with located(path=beside):
+                document["quantization_config"] = document.get("quantization_config") or _parsed(
+                    beside
+                )
+        return _config(Settings(document))

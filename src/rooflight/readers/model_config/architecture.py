@@ -183,9 +183,9 @@ def _layers(settings: Settings, hidden: int, quantisation: Quantisation) -> tupl
     count = settings.size(*keys.LAYERS, limit=MAX_LAYERS) or _needed(settings, *keys.LAYERS)
     heads, kinds = _heads(settings, hidden), _kinds(settings, count)
     windows = () if kinds else read_windows(settings, count)
-    layers = []
+    layers, exceptions = [], quantisation.exceptions(count)
     for number, mlp in enumerate(_mlps(settings, count, hidden)):
-        layer = Layer(heads, mlp, unquantised=quantisation.exempt_in(number))
+        layer = Layer(heads, mlp, exceptions=exceptions[number])
         if isinstance(heads, Heads):
             is_full = kinds is not None and kinds[number] == _FULL
             layer = replace(layer, heads=_own_heads(settings, heads, number, is_full=is_full))
@@ -213,11 +213,10 @@ def read_architecture(settings: Settings, quantisation: Quantisation) -> Archite
             vocabulary=_needed(settings, "vocab_size", "padded_vocab_size"),
             gated=settings.model_type not in model_types.UNGATED,
             dtype=_TYPES.get(str(settings.get("dtype") or settings.get("torch_dtype"))),
-            weight_dtype=quantisation.weights,
+            scheme=quantisation.main,
+            head_scheme=quantisation.head,
             kv_dtype=quantisation.cache,
-            is_quantised=quantisation.is_stated,
-            weights_only=quantisation.weights_only,
-            is_checked=settings.model_type in model_types.CHECKED,
+            is_checked=model_types.is_checked(settings.model_type),
         )
     except _DeclinedError as reason:
         return str(reason)

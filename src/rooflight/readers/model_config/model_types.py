@@ -31,6 +31,16 @@ CHECKED = _names(
     "qwen2 qwen2_moe qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe qwen3_next sarvam_mla "
     "sarvam_moe seed_oss smollm3 solar_open stablelm starcoder2 vaultgemma youtu"
 )
+# Their layers are those of a checked type.
+_SAME_LAYERS = {
+    "kimi_k2": "deepseek_v3",
+    "qwen2_vl": "qwen2",
+    "qwen2_vl_text": "qwen2",
+    "qwen2_5_vl": "qwen2",
+    "qwen2_5_vl_text": "qwen2",
+    "qwen3_vl_text": "qwen3",
+    "qwen3_vl_moe_text": "qwen3_moe",
+}
 # They have other weights than their keys suggest.
 _DIFFERENT = _names(
     "apertus1p5_text beam bert bert-generation big_bird camembert data2vec-text doge electra ernie "
@@ -51,9 +61,13 @@ _PARTS = (
         r"^(block_configs|swa_\w*head\w*|hidden_size_per_layer_input)$",
         "sizes that differ between layers",
     ),
-    (r"^(linear_attn_config|attn_type_list|conv_L_cache)$", "this kind of linear layer"),
+    (r"^(linear_attn_config|conv_L_cache)$", "this kind of linear layer"),
     (r"^(zero_expert_num|moe_latent_size)$", "this kind of expert"),
 )
+
+
+def is_checked(model_type: str) -> bool:
+    return _SAME_LAYERS.get(model_type, model_type) in CHECKED
 
 
 def unmodelled_part(settings: Settings) -> str | None:
@@ -61,6 +75,9 @@ def unmodelled_part(settings: Settings) -> str | None:
     for pattern, part in _PARTS:
         if key := next(filter(re.compile(pattern).search, used), None):
             return f"a model with {part} ({quoted(key)}) is not modelled"
+    # MiniMax marks its layers of ordinary attention with 1.
+    if isinstance(kinds := settings.get("attn_type_list"), list) and any(k != 1 for k in kinds):
+        return "a model with this kind of linear layer ('attn_type_list') is not modelled"
     if settings.model_type in _DIFFERENT:
         return f"the layers of {quoted(settings.model_type)} are not modelled"
     return None

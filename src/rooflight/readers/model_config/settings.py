@@ -30,6 +30,12 @@ WIDTH = (
     "ffn_hidden_size",
     "intermediate_size",
 )
+_SEVEN_BILLION = {
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "vocab_size": 32_000,
+}
 # The configs of multimodal models leave out the sizes that are their language model's defaults.
 _DEFAULTS = {
     "gemma3_text": {
@@ -38,6 +44,8 @@ _DEFAULTS = {
         "head_dim": 256,
         "vocab_size": 262_208,
     },
+    "llama": _SEVEN_BILLION | {"intermediate_size": 11_008},
+    "mistral": _SEVEN_BILLION | {"intermediate_size": 14_336, "num_key_value_heads": 8},
 }
 
 
@@ -47,7 +55,8 @@ class Settings:
     def __init__(self, document: dict[str, Any]) -> None:
         self._found: dict[str, tuple[str, Any]] = {}
         self._add(document, "")
-        defaults = _DEFAULTS.get(self.model_type, {})
+        is_nested = "." in self._found.get("model_type", ("", None))[0]
+        defaults = _DEFAULTS.get(self.model_type, {}) if is_nested else {}
         self._found = {key: (key, size) for key, size in defaults.items()} | self._found
 
     @property
