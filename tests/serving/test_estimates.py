@@ -327,3 +327,31 @@ def test_a_checkpoint_of_mixed_types_counts_each_matrix_in_its_own(report):
     layer = 4096 * (6144 * 2 + 4096 + 3 * 14336 * 9 // 16)
     assert phase(document)["weight_bytes"] == 32 * layer + 2 * HEAD
     assert document["serving"]["estimate"]["settings"][0]["value"] == "fp4/bf16/fp8"
+
+
+@pytest.mark.parametrize("annotation", ["forward", "ProfilerStep#{}"])
+def test_without_annotations_a_flag_gives_the_batch(cli, report, tmp_path, annotation):
+    steps = [(annotation.format(number), LLAMA) for number in range(3)]
+    bare = ("report", *engines.save(tmp_path, engines.replays(*steps, after=1), LLAMA_8B))
+    assert "--decode-batch" in cli(*bare, "--json", "-").json["serving"]["estimate"]["reason"]
+    flagged = cli(*bare, "--decode-batch", 32, "--context-length", 1000, "--json", "-").json
+    own, annotated = phase(flagged), phase(report(LLAMA, LLAMA_8B, steps=3, after=1))
+    for key in ("steps", "weight_bytes", "kv_bytes", "flops", "floor_us"):
+        assert own[key] == annotated[key]
+    assert own["step_us"] == pytest.approx(annotated["step_us"], rel=0.01)
+    assert flagged["totals"]["tokens_per_step"] == 32
+
+
+def test_pieces_of_a_graph_are_not_taken_for_steps(cli, tmp_path):
+    pieces = engines.replays(*[("piece", attention_block() + dense_mlp())] * 32)
+    given = engines.save(tmp_path, pieces, LLAMA_8B)
+    document = cli("report", *given, "--decode-batch", 32, "--json", "-").json
+    assert "no graph of the whole model" in document["serving"]["estimate"]["reason"]
+
+
+def test_the_trace_overrules_a_flag_that_it_contradicts(report):
+    document = report(LLAMA, LLAMA_8B, flags=["--decode-batch", 8])
+    assert phase(document)["tokens"] == 32
+    assert "--decode-batch is unused" in str(document["warnings"])
+    document = report(LLAMA, LLAMA_8B, ranks=2, flags=["--tensor-parallel", 8])
+    assert "the job has 2 GPUs" in document["serving"]["estimate"]["reason"]

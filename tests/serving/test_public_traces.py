@@ -103,6 +103,7 @@ def test_the_config_alone_agrees_with_the_capture():
     assert figures == pytest.approx(matrix_totals(captured), rel=0.1)
     assert step["step_us"] == alone["totals"]["step_us"]
     assert alone["totals"]["modelled_share"] >= 0.9
+    assert "takes 4.1 times its estimated floor" in str(alone["verdict"])
     own, reference = alone["findings"][0], captured["findings"][0]
     assert own["rule"] == reference["rule"]
     assert own["saving_us"] == pytest.approx(reference["saving_us"], rel=0.01)

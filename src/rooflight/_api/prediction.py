@@ -92,6 +92,7 @@ def predict(
     tensor_parallel: int | None = None,
     expert_parallel: int | None = None,
     context_length: int | None = None,
+    decode_batch: int | None = None,
 ) -> Prediction:
     """Estimate the typical step of a trace, or of a `Report`, on other devices.
 
@@ -103,7 +104,7 @@ def predict(
     precision = _checked(precision, host_factor)
     named = _named(on)
     targets = [loaded for target in named for loaded in _loaded(target)]
-    served = weight_dtype, kv_dtype, tensor_parallel, expert_parallel, context_length
+    served = weight_dtype, kv_dtype, tensor_parallel, expert_parallel, context_length, decode_batch
     if not isinstance(trace, Report):
         trace = analyze(
             trace,
@@ -117,6 +118,7 @@ def predict(
             tensor_parallel=tensor_parallel,
             expert_parallel=expert_parallel,
             context_length=context_length,
+            decode_batch=decode_batch,
         )
     elif any(option is not None for option in (device, steps, capture, model_config, *served)):
         raise RooflightError(

@@ -153,6 +153,7 @@ def analyze(
     tensor_parallel: int | None = None,
     expert_parallel: int | None = None,
     context_length: int | None = None,
+    decode_batch: int | None = None,
 ) -> Report:
     """Analyse a trace: a path, or a `torch.profiler.profile` that has ended.
 
@@ -164,8 +165,9 @@ def analyze(
     `libraries` are kernel libraries to check the attention shapes against.
     `progress` is called with the share of the file that has been read.
     `tokens` and `samples` are what a step handles on one GPU, for the rate a second.
-    `weight_dtype`, `kv_dtype`, `tensor_parallel`, `expert_parallel` and `context_length` say how
-    the model of `model_config` was served, where neither it nor the trace does.
+    `weight_dtype`, `kv_dtype`, `tensor_parallel`, `expert_parallel`, `context_length` and
+    `decode_batch` say how the model of `model_config` was served, where neither it nor the
+    trace does.
     """
     for noun, count in (("tokens", tokens), ("samples", samples)):
         if count is not None and not 0 < count < _MAX_COUNT:
@@ -173,7 +175,13 @@ def analyze(
                 f"a step cannot have {count:g} {noun}", hint="Give their number, such as 4096."
             )
     deployment = checked_deployment(
-        model_config, weight_dtype, kv_dtype, tensor_parallel, expert_parallel, context_length
+        model_config,
+        weight_dtype,
+        kv_dtype,
+        tensor_parallel,
+        expert_parallel,
+        context_length,
+        decode_batch,
     )
     files = (trace, capture, model_config, execution_trace)
     inputs: list[StrPath] = [path for path in files if isinstance(path, str | os.PathLike)]

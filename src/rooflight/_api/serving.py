@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rooflight.analysis.capture.graphs import CapturedGraph, find_graphs
 from rooflight.analysis.capture.joining import join_capture, replayed
+from rooflight.analysis.serving.steps import with_stated_batch
 from rooflight.core.architecture import STORED_TYPES
 from rooflight.core.errors import RooflightError
 from rooflight.core.files import StrPath
@@ -20,7 +21,7 @@ from rooflight.readers.job_files import holds_files, traces_under
 from rooflight.readers.model_config import read_model_config
 
 MAX_CAPTURE_FILES = 4096
-MAX_GPUS, MAX_CONTEXT = 100_000, 10**9
+MAX_GPUS, MAX_CONTEXT, MAX_REQUESTS = 100_000, 10**9, 10**6
 _CACHE_TYPES = ("bf16", "fp16", "fp32", "fp8", "int8", "nvfp4")
 # As the engines' own flags spell them.
 _TYPE_SPELLINGS = {
@@ -124,6 +125,7 @@ def checked_deployment(
     tensor_parallel: int | None,
     expert_parallel: int | None,
     context_length: int | None,
+    decode_batch: int | None,
 ) -> Deployment:
     deployment = Deployment(
         _stored_type(weight_dtype, "weights", tuple(STORED_TYPES)),
@@ -131,10 +133,11 @@ def checked_deployment(
         _count(tensor_parallel, "tensor-parallel size", MAX_GPUS),
         _count(expert_parallel, "expert-parallel size", MAX_GPUS),
         _count(context_length, "context length", MAX_CONTEXT),
+        _count(decode_batch, "number of decoding requests", MAX_REQUESTS),
     )
     if model_config is None and deployment != Deployment():
         raise RooflightError(
-            "the types, the parallel sizes and the context length need the model's config",
+            "the types, the parallel sizes, the batch and its length need the model's config",
             hint="Give its config.json as --model-config.",
         )
     return deployment
@@ -147,6 +150,7 @@ def with_serving_inputs(
         config = read_model_config(model_config)
         config = replace(config, weight_dtype=deployment.weight_dtype or config.weight_dtype)
         trace = replace(trace, model_config=config, deployment=deployment)
+        trace = with_stated_batch(trace)
     if capture is not None:
         return _joined(trace, capture)
     # A short script may capture and replay within one recording.

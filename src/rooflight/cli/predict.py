@@ -11,6 +11,7 @@ from rooflight.cli.report import (
     CacheTypeOption,
     CaptureOption,
     ContextLengthOption,
+    DecodeBatchOption,
     DeviceOption,
     ExpertParallelOption,
     ModelConfigOption,
@@ -45,6 +46,7 @@ def predict(
     tensor_parallel: TensorParallelOption = None,
     expert_parallel: ExpertParallelOption = None,
     context_length: ContextLengthOption = None,
+    decode_batch: DecodeBatchOption = None,
     json_path: console.JsonOption = None,
     markdown: console.MarkdownOption = None,
     html: Annotated[
@@ -73,6 +75,7 @@ def predict(
             tensor_parallel=tensor_parallel,
             expert_parallel=expert_parallel,
             context_length=context_length,
+            decode_batch=decode_batch,
             progress=progress,
         )
     if html:

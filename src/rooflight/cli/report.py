@@ -58,6 +58,10 @@ ContextLengthOption = Annotated[
     int | None,
     typer.Option(metavar="N", help="The mean length of decoding requests, if no step states it."),
 ]
+DecodeBatchOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The requests that each step decodes, if no step states it."),
+]
 HtmlOption = Annotated[
     str | None, typer.Option("--html", metavar="FILE", help="Write the report as one offline page.")
 ]
@@ -96,6 +100,7 @@ def report(
     tensor_parallel: TensorParallelOption = None,
     expert_parallel: ExpertParallelOption = None,
     context_length: ContextLengthOption = None,
+    decode_batch: DecodeBatchOption = None,
     execution_trace: Annotated[
         str | None,
         typer.Option(
@@ -159,6 +164,7 @@ def report(
         "tensor_parallel": tensor_parallel,
         "expert_parallel": expert_parallel,
         "context_length": context_length,
+        "decode_batch": decode_batch,
         "execution_trace": execution_trace,
         "libraries": library or (),
     }

@@ -61,6 +61,8 @@ class Deployment:
     expert_parallel: int | None = None
     # The mean length of the decoding requests, for annotations that lack it.
     context_length: int | None = None
+    # The requests that each step decodes, for a trace whose steps state no batch.
+    decode_batch: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -111,6 +111,8 @@ def _settings(setup: Setup) -> list[ServingSetting]:
         found.append(
             ("expert parallel", str(split.experts), split.experts_source, "--expert-parallel")
         )
+    if setup.decode_batch:
+        found.append(("batch", str(setup.decode_batch), Source.FLAG, "--decode-batch"))
     if setup.context_length:
         found.append(("context", str(setup.context_length), Source.FLAG, "--context-length"))
     return [
@@ -165,7 +167,7 @@ def basis_sentences(estimate: ConfigEstimate) -> str:
         text = f"{value} {entry['name']}" if is_type else f"{flag} {value}"
         if entry["source"] == Source.ASSUMED:
             assumed.append(f"{text} ({flag})" if is_type else text)
-        elif is_type or value != "1":
+        elif is_type or value != "1" or entry["source"] == Source.FLAG:
             known[f" ({flag})" if is_type and entry["source"] == Source.TRACE else ""].append(text)
     stated = ", ".join(", ".join(texts) + flag for flag, texts in known.items())
     assumed += estimate["notes"]

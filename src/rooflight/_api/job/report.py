@@ -96,6 +96,7 @@ def analyze_job(
     tensor_parallel: int | None = None,
     expert_parallel: int | None = None,
     context_length: int | None = None,
+    decode_batch: int | None = None,
 ) -> JobReport:
     """Analyse the ranks of a job in parallel, and match their collectives.
 
@@ -116,6 +117,7 @@ def analyze_job(
         "tensor_parallel": tensor_parallel,
         "expert_parallel": expert_parallel,
         "context_length": context_length,
+        "decode_batch": decode_batch,
         "libraries": [libraries] if isinstance(libraries, str) else list(libraries),
     }
     return analyze_files(

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from rooflight.core.annotations import SGLANG_STEP, VLLM_STEP, parse_batch
-from rooflight.core.serving import Batch, ModelConfig, Setting
-from rooflight.core.trace import Ints, Trace, bounds, follow, ints
+from rooflight.core.serving import Batch, ModelConfig, Requests, Setting
+from rooflight.core.trace import Ints, Trace, bounds, follow, ints, step_at
 from rooflight.costs.experts import ROUTERS, scored_experts
 from rooflight.costs.registry import find_model, known_name
 
@@ -24,10 +24,17 @@ class Batches:
         marked = trace.ops.filter(pl.col("name").str.contains(f"{VLLM_STEP}|{SGLANG_STEP}"))
         self._marked = marked.sort("start_ns").with_row_index("row")
         self.all = [parse_batch(name) for name in self._marked["name"]]
+        # The user may state the batch of a trace that does not. Each step is then one pass.
+        self._stated_steps: pl.DataFrame | None = None
+        if requests := trace.deployment.decode_batch:
+            self._stated_steps = trace.steps
+            self.all = [Batch("decode", decode=Requests(requests, requests))] * trace.steps.height
 
     def of_calls(self, calls: Ints) -> Ints:
         """Each runtime call's index in `all`, or -1. Of two annotations, the more detailed."""
         times, best = follow(self._call_starts, calls), np.full(len(calls), -1)
+        if self._stated_steps is not None:
+            return np.where(calls >= 0, step_at(self._stated_steps, times), -1)
         detail = np.array([*map(_detail, self.all), -1])
         for pattern in (VLLM_STEP, SGLANG_STEP):
             ranges = self._marked.filter(pl.col("name").str.contains(pattern))

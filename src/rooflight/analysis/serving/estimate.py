@@ -23,9 +23,14 @@ from rooflight.core.trace import Trace
 
 _NO_CONFIG = "give --model-config"
 _NO_BATCH = (
-    "no annotation gives a step's batch, as those of current vLLM and SGLang do; "
-    "docs/serving.md shows how to record them"
+    "no annotation gives a step's batch: give --decode-batch and --context-length, "
+    "or record as docs/serving.md shows"
 )
+_NO_STEPS = (
+    "the trace marks no steps, and replays no graph of the whole model: "
+    "record as docs/serving.md shows"
+)
+_STATED_BATCH = ". Each step was taken to be one forward pass of --decode-batch tokens"
 _FAST_ATTENTION = (
     "attention ran faster than its cache could be read: check --kv-dtype and --context-length, "
     "or else the requests share a prefix"
@@ -195,7 +200,7 @@ def _estimate(trace: Trace, work: Work, device: Device | None) -> Estimate:
         raise WithheldError((config and config.unsupported) or _NO_CONFIG)
     model, every = config.architecture, find_passes(trace, work)
     if not every:
-        raise WithheldError(_NO_BATCH)
+        raise WithheldError(_NO_STEPS if trace.deployment.decode_batch else _NO_BATCH)
     left = {found.step: reason for found in every if (reason := _unusable(found.batch))}
     if not (usable := [found for found in every if not _unusable(found.batch)]):
         raise WithheldError(Counter(left.values()).most_common(1)[0][0])
@@ -220,8 +225,9 @@ def estimate_steps(trace: Trace, work: Work, device: Device | None) -> Estimate:
     try:
         return _estimate(trace, work, None if trace.on_cpu else device)
     except MisfitError as error:
+        stated = _STATED_BATCH if trace.deployment.decode_batch else ""
         return Estimate(
-            withheld=f"the model config does not fit the trace: {error}",
+            withheld=f"the model config does not fit the trace: {error}{stated}",
             is_misfit=True,
             is_other_model=isinstance(error, fit.OtherModelError),
         )

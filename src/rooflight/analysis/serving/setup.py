@@ -11,6 +11,7 @@ from rooflight.analysis.serving.pieces import Product, Routed, Usual, Variant, f
 from rooflight.core.architecture import Architecture, Block, DeltaHeads
 from rooflight.core.serving import Deployment
 from rooflight.core.tensor import BF16, FP8, FP16, FP32, DType
+from rooflight.core.text import counted
 from rooflight.costs.kernel_types import arithmetic_of
 
 Kernels = dict[Job, Counter[str]]
@@ -65,6 +66,7 @@ class Setup:
     cache_source: Source
     split: Split
     context_length: int | None
+    decode_batch: int | None
 
     def stored(self, piece: Product | Routed) -> Stored:
         usual = self.experts if self.experts and isinstance(piece, Routed) else self.dense
@@ -208,6 +210,10 @@ def _split(model: Architecture, given: Deployment, ranks: int | None, passes: li
         return 2 * max(found.count(job) for found in passes) > max(len(model.layers), 2)
 
     sums, exchanges = in_most_layers(Job.ALL_REDUCE), in_most_layers(Job.EXCHANGE)
+    if ranks and (given.tensor_parallel or 1) > ranks:
+        raise MisfitError(
+            f"--tensor-parallel is {given.tensor_parallel}, but the job has {counted(ranks, 'GPU')}"
+        )
     if given.tensor_parallel:
         tensor, source = given.tensor_parallel, Source.FLAG
     elif given.expert_parallel and exchanges and not sums:
@@ -241,4 +247,5 @@ def find_setup(
         *_cache(model, given, kernels, wide[0]),
         _split(model, given, ranks, passes),
         given.context_length,
+        given.decode_batch,
     )

@@ -8,6 +8,7 @@ from rooflight.findings.ranking import LARGE, Ranking
 
 # Past these shares, a part of the step and what the trace cannot tell belong in the verdict.
 _NOTABLE = 0.1
+_FAR_FROM_FLOOR = 0.5
 _MUCH = 0.2
 _WHY_IDLE = {
     "idle_launch": "because the host launches kernels too slowly",
@@ -120,6 +121,16 @@ def first_fix(findings: Sequence[FindingEntry], step_us: float) -> str | None:
     return None
 
 
+def _far_from_floor(report: ReportDocument) -> str | None:
+    """Of a serving engine's main phase. Without attention, its floor says too little."""
+    phases = serving["phases"] if (serving := report.get("serving")) else []
+    main = max(phases, key=lambda phase: phase["gpu_us"], default=None)
+    if not main or main["kv_bytes"] is None or not 0 < (main["efficiency"] or 0) < _FAR_FROM_FLOOR:
+        return None
+    times = 1 / (main["efficiency"] or 1)
+    return f"a {main['phase']} step takes {times:.1f} times its estimated floor"
+
+
 def _no_large_fix(report: ReportDocument) -> str:
     totals = report["totals"]
     if (report["combined"]["saving_share"] or 0) >= 2 * LARGE:
@@ -132,6 +143,8 @@ def _no_large_fix(report: ReportDocument) -> str:
     if totals["modelled_share"] < 1 - _MUCH and budget["compute"]:
         unrated = format_share(1 - totals["modelled_share"])
         return f"No large fix was found, but {unrated} of the kernel time could not be rated."
+    if far := _far_from_floor(report):
+        return f"No large fix was found, though {far}."
     if unchecked := len(report["not_checked"]):
         return f"There is nothing large to fix, with {counted(unchecked, 'rule')} not checked."
     return "There is nothing large to fix."
