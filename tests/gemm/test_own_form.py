@@ -236,3 +236,13 @@ def test_patched_text_reads_as_the_new_values():
             patches += 1
             assert repr(yaml.safe_load(result)) == repr(new), (text, result)
     assert patches > 300
+
+
+@pytest.mark.parametrize("count", [900, 1100, 1300])
+def test_a_table_too_long_to_align_is_patched_row_by_row(count):
+    old = {"rows": [[number, 0] for number in range(1100)], "last": 1}
+    new = {"rows": [[number, int(number % 100 == 0)] for number in range(count)], "last": 1}
+    text = dump_yaml(old).replace("last: 1", "last: 1  # kept")
+    result = patched(text, old, new, dump_yaml)
+    assert yaml.load(result, yaml.CSafeLoader) == new
+    assert result.endswith("last: 1  # kept\n")

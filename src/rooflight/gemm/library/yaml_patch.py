@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+_MOST_ALIGNED = 1000
+
 
 class _Splice(NamedTuple):
     start: int
@@ -35,6 +37,14 @@ def patched(text: str, old: Any, new: Any, dump: Callable[[Any], str]) -> str | 
         pieces += [text[done:start], replacement]
         done = max(done, end)
     return "".join([*pieces, text[done:]])
+
+
+def _stretches(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
+    """Ranges of `old` and `new` that stand for each other. Aligning takes quadratic time."""
+    if len(old) > _MOST_ALIGNED:
+        return [(0, len(old), 0, len(new))]
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    return [opcode[1:] for opcode in matcher.get_opcodes()]
 
 
 def _is_block(node: yaml.Node) -> bool:
@@ -81,8 +91,7 @@ class _Patcher:
         def written(parts: list[Any]) -> str:
             return "".join(map(self.dump, parts)).rstrip("\n").replace("\n", newline)
 
-        matcher = difflib.SequenceMatcher(None, labels[0], labels[1], autojunk=False)
-        for _, first, last, new_first, new_last in matcher.get_opcodes():
+        for first, last, new_first, new_last in _stretches(*labels):
             paired = min(last - first, new_last - new_first)
             for offset in range(paired):
                 item, new = items[first + offset], after[new_first + offset]
