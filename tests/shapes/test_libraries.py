@@ -124,6 +124,9 @@ def test_verdicts(library, given, outcome, rule, verdict):
         ("pytorch-efficient gfx942", shape(d=192, hdim_v=128), ["older-aotriton"]),
         ("pytorch-efficient sm90", shape(mask=3, sliding_window=64), ["explicit-mask"]),
         ("aiter gfx942", shape(lengths=(128, 512), mask=2), ["short-queries"]),
+        # mha.py drops a left bound of at least the keys' length, and that bound is the width - 1.
+        ("aiter gfx942", shape(lengths=(512, 512), mask=3, sliding_window=512), ["full-window"]),
+        ("aiter gfx942", shape(lengths=(512, 512), mask=3, sliding_window=513), []),
         ("aiter gfx942", with_features(*DESCALE, dtype="fp8_e4m3"), ["fp8-format"]),
     ],
 )

@@ -7,6 +7,7 @@ describes: >-
 arch: gfx942
 targets: [gfx942, gfx950]
 
+# The variable-length call passes a page table on, but mha.py does not show that a kernel reads it.
 graph_contract:
   features:
     [descale_k, descale_q, descale_v, generate_stats, max_seq_len_kv, ragged_offset, scale,
@@ -52,6 +53,10 @@ rules:
     stage: caveat
     require: seqlen_q > 128 or 'ragged_offset' in features
     message: flash_attn_func prefers ck for up to 128 queries; the variable-length call does not
+  - id: full-window
+    stage: caveat
+    require: sliding_window != seqlen_k
+    message: a window as long as the keys must be left out; only a longer one is dropped for you
   - id: fp8-format
     stage: caveat
     require: dtype != ('fp8_e4m3' if arch == 'gfx942' else 'fp8_e4m3_fnuz')

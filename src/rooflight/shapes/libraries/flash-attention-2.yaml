@@ -1,7 +1,7 @@
 profile_version: 1
 name: flash-attention-2
 title: FlashAttention-2, forward
-describes: Dao-AILab/flash-attention 054cf4b8, at the C++ entry in csrc/flash_attn (CUDA only)
+describes: Dao-AILab/flash-attention 054cf4b8, csrc/flash_attn/flash_api_unstable.cpp (CUDA only)
 arch: sm90
 # It is built for 80, 90, 100, 110 and 120.
 targets: ["sm[5-9]?", "sm1[0-2]?"]

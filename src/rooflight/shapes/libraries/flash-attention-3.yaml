@@ -1,7 +1,7 @@
 profile_version: 1
 name: flash-attention-3
 title: FlashAttention-3, forward
-describes: Dao-AILab/flash-attention 01d6dd19, at the C++ entry in hopper
+describes: Dao-AILab/flash-attention 01d6dd19, hopper/flash_api_stable.cpp
 arch: sm90
 # Its entry admits later GPUs too, but its kernels are written for these.
 targets: ["sm[5-8]?", sm90]

@@ -19,7 +19,7 @@ rules:
     message: needs sm80 or later
   - id: dtype
     require: dtype in ('bf16', 'fp16')
-    message: dtype must be bf16 or fp16
+    message: dtype must be bf16 or fp16, unless FlashAttention-3 is activated; see its profile
   - id: equal-head-sizes
     require: hdim_q == hdim_v
     message: Q and V must have the same head size
