@@ -1,13 +1,14 @@
-"""How the time of `report` grows with the size of a JAX profile that is made by repetition.
+"""How the CPU time of `report` grows with the size of a JAX profile that is made by repetition.
 
 python benchmarks/xplane_scaling.py PROFILE.xplane.pb[.gz]
 """
 
+import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from rooflight.readers.source import Source
@@ -59,12 +60,16 @@ def _repeated_line(line, copies, period_ps, ids):
     return b"".join(parts)
 
 
-def seconds(path):
-    began = time.perf_counter()
+def cpu_seconds(path):
+    """Unlike the time on the clock, it does not count the waits for a busy machine."""
+    before = os.times()
     subprocess.run(
         [sys.executable, "-m", "rooflight", "report", path], check=True, capture_output=True
     )
-    return time.perf_counter() - began
+    after = os.times()
+    return (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
 
 
 def main():
@@ -75,11 +80,12 @@ def main():
         paths = [Path(folder, f"{size}.xplane.pb") for size in SIZES_MB]
         for size, path in zip(SIZES_MB, paths, strict=True):
             path.write_bytes(repeated(content, round(size * 1e6 / copy_bytes)))
-        rounds = [[seconds(path) for path in paths] for _ in range(ROUNDS)]
+        rounds = [[cpu_seconds(path) for path in paths] for _ in range(ROUNDS)]
         small, large = map(statistics.median, zip(*rounds, strict=True))
         for path, taken in zip(paths, (small, large), strict=True):
-            print(f"{path.stat().st_size / 1e6:6.1f} MB {taken:6.1f} s")
-    print(f"{large / small:.1f} times as long")
+            print(f"{path.stat().st_size / 1e6:6.1f} MB {taken:6.1f} s of CPU time")
+    peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+    print(f"{large / small:.1f} times as long, in at most {peak_gb:.1f} GB")
     sys.exit(large / small > MOST_RATIO)
 
 

@@ -34,6 +34,49 @@ def message(*fields):
     return out
 
 
+def _read_varint(data, place):
+    number = shift = 0
+    while data[place] > 127:
+        number, shift, place = number | (data[place] & 127) << shift, shift + 7, place + 1
+    return number | data[place] << shift, place + 1
+
+
+def _fields(data):
+    """Each field's tag, value and bytes. An IndexError says that it is no message."""
+    place = 0
+    while (start := place) < len(data):
+        tag, place = _read_varint(data, place)
+        if tag & 7 in (0, 2):
+            value, place = _read_varint(data, place)
+        if tag & 7:
+            size = value if tag & 7 == 2 else {1: 8, 5: 4}.get(tag & 7, len(data))
+            value, place = data[place : place + size], place + size
+        if place > len(data):
+            raise IndexError
+        yield tag, value, data[start:place]
+
+
+def mutated(data, chance):
+    """Still valid protobuf, with one field at any depth dropped, repeated or changed."""
+    try:
+        found = list(_fields(data))
+    except IndexError:
+        found = []
+    if not found:
+        return chance.choice([b"", data[: len(data) // 2], data * 2, b"?" * len(data)])
+    parts = [written for _, _, written in found]
+    (place,) = chance.choices(range(len(found)), [len(part) ** 0.7 for part in parts])
+    tag, value, written = found[place]
+    if tag & 7 not in (0, 2) or chance.random() < 0.08:
+        parts[place] = written * chance.choice([0, 2])
+    elif tag & 7 == 0:
+        odd = [0, 1, -1, 2**31, 2**57, 2**62, 2**63, value + 1, value * 1000, value // 2]
+        parts[place] = message((tag >> 3, chance.choice(odd)))
+    else:
+        parts[place] = message((tag >> 3, mutated(value, chance)))
+    return b"".join(parts)
+
+
 def shape(written):
     """Of text such as "bf16 8 16", or of a tuple of those."""
     if isinstance(written, tuple):
@@ -167,15 +210,19 @@ class Profile:
         self.gpu.event(line, name, start, dur, correlation_id=correlation, **stats)
         self.gpu_free = start + dur
 
-    def run(self, program, kernels, *, graph=False, launch_us=5):
-        """`kernels` lists (instruction, time), or with a kernel's name and a stream as well."""
+    def run(self, program, kernels, *, graph=False, named=True, launch_us=5):
+        """`kernels` lists (instruction, time), or with a kernel's name and a stream as well.
+
+        Unless they are `named`, those of a `graph` give their command buffer as their instruction.
+        """
         if program not in self.programs:
             self.programs.append(program)
         began, correlation = self.now, next(self.correlations)
         self.now += 30
         for hlo_op, dur, *rest in kernels:
             name, stream = rest or (hlo_op.replace(".", "_"), 7)
-            stats = {"hlo_op": hlo_op, "program_id": self.programs.index(program) + 1}
+            stated = hlo_op if named else "command_buffer_2"
+            stats = {"hlo_op": stated, "program_id": self.programs.index(program) + 1}
             if not graph:
                 correlation = next(self.correlations)
                 self.host.event(PYTHON, hlo_op, self.now, launch_us)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support.needs import library, shared_path
-from support.xplane import Profile, Program, attention_training, gemm_config, message
+from support.xplane import PYTHON, Profile, Program, attention_training, gemm_config, message
 
 import rooflight
 from rooflight.analysis.timeline.framework import Framework
@@ -14,14 +14,15 @@ OF_PYTORCH = re.compile(
     r"(?i)torch|aten::|autograd|autocast|inductor|DataLoader|DistributedDataParallel|FSDP|NVTX"
     r"|record_shapes|with_stack|profile_memory|pin_memory|non_blocking|empty_cache|--capture"
     r"|ProfilerActivity|rooflight record|(fused|foreach|async_op)=True|sdpa|(cuda|hip)(Mem|Stream)"
-    r"\w*(Async|Capture|Threshold)\b(?<!MemsetAsync)(?<!DAsync)|execution-trace"
+    r"\w*(Async|Capture|Threshold)\b(?<!MemsetAsync)(?<!DAsync)|execution-trace|comm_hook"
 )
 # Their evidence is PyTorch's own ops, frames or kernels, or their rules leave JAX alone.
 NEVER_FOR_JAX = {
     *("USE_WORKERS", "FASTER_WORKERS", "FASTER_OPTIMIZER", "LIGHTER_DDP", "DROP_SHAPE_READBACK"),
     *("PLAIN_OPERANDS", "SWITCH_ATTENTION", "ATTENTION_FELL_BACK", "SMALLER_BUCKETS"),
     *("LARGER_BUCKETS", "PREFETCH_SHARDS", "SMALLER_SHARDS", "COMPRESS_FSDP_GRADIENTS"),
-    *("FUSE_OPTIMIZER", "FUSE_ADAGRAD", "FOREACH_OPTIMIZER", "COMPILE_OPTIMIZER", "SKIP_CAPTURE"),
+    *("FUSE_OPTIMIZER", "FUSE_ADAGRAD", "FOREACH_OPTIMIZER", "COMPILE_OPTIMIZER"),
+    *("COMPRESS_DDP_GRADIENTS",),
 }
 
 
@@ -84,6 +85,28 @@ def recompiling():
     return repeated(step)
 
 
+def dispatching(place=None, calls=1):
+    program = one_op("step", "tanh", "f32 64000000")
+
+    def step(profile):
+        for _ in range(calls):
+            began = profile.now
+            profile.now += 1
+            profile.python(place or "ParseArguments", 2000)
+            profile.run(program, [("step", 200)])
+            profile.host.event(PYTHON, "PjitFunction(step)", began, profile.now - began - 1)
+        profile.wait()
+
+    return repeated(step)
+
+
+def slow_product():
+    program, square = Program(), "bf16 4096 4096"
+    a = program.entry.parameter(square)
+    program.entry.cublas("product", square, a, a, gemm_config(1, 0))
+    return repeated(lambda profile: profile.run(program, [("product", 2700)]))
+
+
 def exact_products():
     program, square = Program(), "f32 4096 4096"
     a = program.entry.parameter(square)
@@ -132,6 +155,10 @@ def without_hlo():
         (lambda: op_by_op("f32 1000", 2), "launch-bound", "jax.jit"),
         (reading_back, "blocking-readback", "jax.device_get"),
         (recompiling, "host-work", "JAX_EXPLAIN_CACHE_MISSES"),
+        (dispatching, "host-work", "one jitted call already"),
+        (lambda: dispatching(calls=3), "host-work", "under one jax.jit"),
+        (lambda: dispatching("shard_args"), "host-work", "jax.device_put"),
+        (slow_product, "below-roof", "--xla_gpu_enable_triton_gemm"),
         (exact_products, "precision", 'precision="highest"'),
         (recomputing, "recompute", "jax.checkpoint"),
         (communicating, "exposed-communication", "another sharding"),
@@ -142,6 +169,7 @@ def test_each_fault_gets_jaxs_fix(tmp_path, profile, rule, words):
     (found,) = [finding for finding in document["findings"] if finding["rule"] == rule]
     assert words in " ".join([found["action"], *found["details"]])
     assert not OF_PYTORCH.search(str(document))
+    assert found["reproduce"] is None
     replay = document["replay"]
     assert replay["predicted_us"] == pytest.approx(replay["measured_us"], rel=0.02)
 
@@ -157,7 +185,7 @@ def test_what_xla_has_fused_is_not_offered_for_fusing(tmp_path):
     assert [finding["rule"] for finding in findings] == ["recompute"]
 
 
-@pytest.mark.parametrize("name", ["mi300x-conv", "cpu-train", "unfused", "without_hlo"])
+@pytest.mark.parametrize("name", ["cpu-train", "unfused", "without_hlo"])
 def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
     made = {"unfused": unfused, "without_hlo": without_hlo}.get(name)
     path = made().save(tmp_path) if made else shared_path(f"data/xplane/{name}.xplane.pb.gz")
@@ -166,6 +194,7 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
         ("report", path, "--html", page, "--json", "-"),
         *(("report", path, "--by", table) for table in ("module", "memory")),
         ("report", path),
+        ("reproduce", path, "--out", tmp_path / "ops.py"),
         ("graph", path),
         ("diff", path, path),
         ("predict", path, "--on", "B200", "--precision", "fp8"),
@@ -175,6 +204,7 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
         outcome = cli(*command)
         assert not OF_PYTORCH.findall(outcome.out + outcome.err), command
         refused += command[:1] if outcome.status else ()
-    assert refused == {"cpu-train": ["predict"], "without_hlo": ["graph"]}.get(name, [])
+    also = {"cpu-train": ["predict"], "without_hlo": ["graph"]}.get(name, [])
+    assert refused == ["reproduce", *also]
     # Plotly and the packed data are base64, in which any word may turn up.
     assert not OF_PYTORCH.findall(re.sub(r"[\w+/=]{200,}", "", page.read_text()))

@@ -60,6 +60,8 @@ def test_a_library_convolution_on_eight_gpus():
     assert document["device"]["name"] == "MI300X"
     assert (conv["calls"], document["totals"]["steps"]) == (8 * 5, 5)
     assert conv["flops"] == 40 * 2 * positions * 5120 * window
+    # The input is on one GPU, and is resharded in every call.
+    assert "jax.device_put" in document["findings"][0]["action"]
     # Without the 7 MB of workspace.
     assert conv["bytes"] == 40 * 2 * (16 * 32 * 60 * 104 + 5120 * window + 5120 * positions)
 

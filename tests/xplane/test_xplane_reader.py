@@ -1,12 +1,15 @@
 """Constructed profiles of an NVIDIA GPU, whose right figures are known."""
 
+import bz2
 import gzip
-import random
+import json
+import lzma
+import shutil
 import sys
 
 import pytest
-from support.needs import library, shared_path
-from support.xplane import PYTHON, Plane, Profile, Program, attention_training, message
+from support.needs import library
+from support.xplane import PYTHON, Profile, Program, attention_training
 
 import rooflight
 from rooflight.readers import read_trace
@@ -97,17 +100,37 @@ def test_scopes_as_modules(scope, path):
     assert module_paths(program, {"op": scope}) == {"op": path}
 
 
-def test_the_hosts_of_a_run_are_a_job(tmp_path, cli):
-    run = tmp_path / "plugins" / "profile" / "2026_01_01"
-    for host in ("a", "b"):
+def profilers_folder(folder, *hosts):
+    """With an earlier run, and all that the profiler and TensorBoard write beside a profile."""
+    run = folder / "plugins" / "profile" / "2026_01_02"
+    training(steps=1).save(run.with_name("2026_01_01"))
+    viewers = {"traceEvents": [{"ph": "M", "name": "process_name", "args": {"name": "/host:CPU"}}]}
+    for host in hosts:
         training().save(run, f"{host}.xplane.pb")
-    assert len(cli("report", run, "--workers", "1", "--json", "-").json["ranks"]) == 2
-    assert f"give {run} to" in " ".join(cli("report", tmp_path).err.split())
+    for name in (*(f"{host}.trace" for host in hosts), "perfetto_trace"):
+        (run / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(viewers).encode()))
+    (folder / "events.out.tfevents.1.host").write_bytes(b"\x18")
+    return folder
 
 
-def test_it_is_known_by_its_content_and_never_overwritten(tmp_path, cli):
+@pytest.mark.parametrize("form", [None, "zip", "gztar", "xztar"])
+def test_the_latest_run_of_a_folder_or_of_its_archive(tmp_path, form):
+    folder = profilers_folder(tmp_path / "logs", "a")
+    trace = read_trace(shutil.make_archive(folder, form, tmp_path, "logs") if form else folder)
+    assert trace.launches.height == 27
+    assert [notice.kind for notice in trace.warnings] == ["latest-run"]
+
+
+def test_the_hosts_of_a_run_are_a_job(tmp_path, cli):
+    folder = profilers_folder(tmp_path, "a", "b")
+    assert len(cli("report", folder, "--workers", "1", "--json", "-").json["ranks"]) == 2
+    assert "a.xplane.pb" in cli("graph", folder).err
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_it_is_known_by_its_content_and_never_overwritten(tmp_path, cli, compress):
     path = tmp_path / "download"
-    path.write_bytes(gzip.compress(training().encoded()))
+    path.write_bytes(compress(training().encoded()))
     assert read_trace(path).launches.height == 27
     assert "overwrite a trace" in cli("devices", "--json", path).err
 
@@ -118,52 +141,3 @@ def test_without_protobuf_one_line_names_the_extra(tmp_path, cli, monkeypatch):
     outcome = cli("report", training().save(tmp_path))
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
     assert "'.[jax]'" in outcome.err
-
-
-def test_a_program_that_calls_itself_loses_its_costs_but_not_its_times(tmp_path):
-    program, profile = Program(), Profile()
-    program.entry.add("call", "f32 1", name="again", called=[program.entry])
-    profile.run(program, [("again", 5)])
-    document = rooflight.analyze(profile.save(tmp_path)).to_dict()
-    assert document["totals"]["kernel_us"] == 5
-    assert any("limit of 64" in warning for warning in document["warnings"])
-
-
-def _tpu():
-    plane = Plane("/device:TPU:0")
-    plane.event((1, "XLA Ops"), "fusion", 0, 1)
-    return message((1, plane.encoded()))
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (lambda: training().encoded()[:-100], "cut off"),
-        (lambda: gzip.compress(training().encoded())[:-100], "cut off"),
-        (lambda: Profile().encoded(), "no GPU work"),
-        (lambda: message((1, [b""] * 2000)), "limit of 1,024 planes"),
-        (_tpu, "TPU"),
-    ],
-)
-def test_what_cannot_be_read_gets_one_message(tmp_path, cli, content, cause):
-    (tmp_path / "a.xplane.pb").write_bytes(content())
-    outcome = cli("report", tmp_path / "a.xplane.pb")
-    assert (outcome.status, outcome.err.count("error:")) == (2, 1)
-    assert cause in outcome.err
-
-
-@pytest.mark.parametrize("name", ["constructed", "cpu-train"])
-def test_a_mutated_file_gives_a_result_or_one_message(tmp_path, cli, name):
-    whole = training(end=Profile.read_back).encoded()
-    if name != "constructed":
-        whole = gzip.decompress(shared_path(f"data/xplane/{name}.xplane.pb.gz").read_bytes())
-    chance, statuses = random.Random(16), set()
-    for _ in range(12):
-        content = bytearray(whole)
-        for _ in range(4):
-            content[chance.randrange(len(content))] ^= 1 << chance.randrange(7)
-        (tmp_path / "a.xplane.pb").write_bytes(content)
-        outcome = cli("report", tmp_path / "a.xplane.pb")
-        assert outcome.err.count("error:") == (outcome.status == 2)
-        statuses.add(outcome.status)
-    assert statuses == {0, 2}

@@ -87,6 +87,8 @@ class Instruction:
 class Computation:
     instructions: tuple[Instruction, ...]
     root: int
+    # The places in the order in which they run, if the compiler has fixed that.
+    schedule: tuple[int, ...] = ()
 
 
 def leaves(tree: object) -> Iterator[Any]:

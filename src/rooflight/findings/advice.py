@@ -31,6 +31,8 @@ class Need(Enum):
     CAPTURE_THE_REST = auto()
     CAPTURE_NEEDS_NO_SYNC = auto()
     JIT_THE_STEP = auto()
+    PLACE_ARGUMENTS = auto()
+    FEWER_ARGUMENTS = auto()
     DROP_READBACK = auto()
     DROP_SHAPE_READBACK = auto()
     DROP_SYNC = auto()
@@ -221,6 +223,8 @@ _ADVICE: dict[Need, dict[Framework | None, str]] = {
         "syncs ({waits}) or remove them."
     },
     Need.JIT_THE_STEP: {_ANY: "Compile the whole step as one program."},
+    Need.PLACE_ARGUMENTS: {_ANY: "Put the arguments on their devices once, before the loop."},
+    Need.FEWER_ARGUMENTS: {_ANY: "The step is one call already. Pass it fewer arrays."},
     Need.DROP_READBACK: {
         _ANY: "Keep the value on the GPU, or read it a step later. If the program was compiled "
         "from MLIR or ONNX and this is a shape, `rooflight fold` removes the read.",
@@ -556,9 +560,9 @@ _ADVICE: dict[Need, dict[Framework | None, str]] = {
 
 
 _COMMAND_BUFFERS = (
-    "XLA replays launches as graphs (command buffers), but by default not while it is profiled, "
-    "so an unprofiled run may not have this cost. Record again with "
-    "XLA_FLAGS=--xla_enable_command_buffers_during_profiling=true."
+    "XLA can replay launches as graphs (command buffers). Check that XLA_FLAGS does not empty "
+    "--xla_gpu_enable_command_buffer. Some releases also turn them off while profiling, so record "
+    "again with --xla_enable_command_buffers_during_profiling=true there."
 )
 _JAX_GEMM = (
     "XLA times cuBLAS and Triton kernels for each product. Compare with "
@@ -587,6 +591,8 @@ _JAX_OVERLAP = "XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true"
 _FOR_JAX = {
     Need.WARM_UP: "Call each jitted function once with the same shapes, and block_until_ready() "
     "on its result, before you start the profiler.",
+    Need.SKIP_CAPTURE: "XLA builds its command buffers in the first calls. Run a few steps before "
+    "you start the profiler.",
     Need.SEE_HOST_CODE: "The profile does not show what runs here. Mark the code with "
     "jax.profiler.TraceAnnotation, or move it into a function of its own.",
     Need.PREPARE_AHEAD: "It runs just before an upload. Prepare the next batch in a worker while "
@@ -594,7 +600,12 @@ _FOR_JAX = {
     Need.STOP_RECOMPILING: "It traces or compiles again and again. Call jax.jit once, outside the "
     "loop, and keep shapes and static arguments the same; JAX_EXPLAIN_CACHE_MISSES=1 says why.",
     Need.LESS_OVERHEAD: "It grows with the number of calls and of arrays. Put the whole step "
-    "under one jax.jit, and give it arrays that are already placed and sharded as it expects.",
+    "under one jax.jit.",
+    Need.PLACE_ARGUMENTS: "Much of it moves or reshards arrays. Place them with jax.device_put "
+    "and the sharding that the function expects: once if they stay the same, else a step ahead.",
+    Need.FEWER_ARGUMENTS: "The step is one jitted call already, whose cost grows with its arrays "
+    "and devices. Pass and return fewer arrays, or run several steps in one call with "
+    "jax.lax.scan.",
     Need.CAPTURE: _COMMAND_BUFFERS,
     Need.CAPTURE_ELSEWHERE: _COMMAND_BUFFERS,
     Need.CAPTURE_THE_REST: "These run outside XLA's command buffers. Put the whole step under "

@@ -43,7 +43,8 @@ def names_one_trace(argument: str) -> bool:
         return False
     source = Source(argument)
     if source.is_folder:
-        return detect_format(source) is not None
+        known = detect_format(source)
+        return known is not None and len(known.traces_in(argument)) == 1
     return content_of(source) != Content.ARCHIVE or sum(_in_archive(argument).values()) < 2
 
 
@@ -139,8 +140,8 @@ def _sorted_out(paths: list[str], *, named: bool) -> dict[str, bool]:
 
 def _in_folder(folder: str, depth: int) -> dict[str, bool]:
     """Its own traces; if it has none, those of its subfolders, as in a folder for each host."""
-    if detect_format(Source(folder)):  # the CSV files of one run
-        return {folder: True}
+    if known := detect_format(Source(folder)):  # the files of one run
+        return dict.fromkeys(known.traces_in(folder), True)
     files, folders = files_and_folders(folder)
     found = _classify(files, named=False)
     if not any(found.values()):

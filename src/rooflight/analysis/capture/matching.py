@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rooflight.analysis.capture.graphs import TRANSFER, CapturedGraph
+from rooflight.core.kernel_names import kernel_family
 from rooflight.core.trace import Ints
-from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.registry import find_model
 
 # The share of both sides that must pair up. Profilers lose some of a replay's kernels.

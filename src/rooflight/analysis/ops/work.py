@@ -19,6 +19,7 @@ from rooflight.analysis.ops.settings import settings_of
 from rooflight.core import intervals
 from rooflight.core.cost import Cost, MissingSizeError, UnknownCostError
 from rooflight.core.device import Device
+from rooflight.core.kernel_names import kernel_family
 from rooflight.core.opcall import OpCall
 from rooflight.core.ops import Attention
 from rooflight.core.serving import Setting
@@ -36,7 +37,6 @@ from rooflight.core.trace import (
     mask,
 )
 from rooflight.costs import wrappers
-from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.registry import Model, find_model
 from rooflight.costs.times import MATRIX_FAMILIES, Call
 

@@ -12,9 +12,9 @@ from rooflight.analysis.fixes import changes
 from rooflight.analysis.fixes.what_if import op_calls
 from rooflight.analysis.ops.context import OpContext
 from rooflight.analysis.ops.work import Row
+from rooflight.core.kernel_names import kernel_family
 from rooflight.core.opcall import OpCall
 from rooflight.core.trace import Floats, Ints, Role, follow, ints
-from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.times import MATRIX_FAMILIES, Call, Workload, estimate
 
 

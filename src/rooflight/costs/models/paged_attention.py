@@ -5,13 +5,13 @@ import re
 from dataclasses import replace
 
 from rooflight.core.cost import Cost, MissingSizeError, UnknownCostError
+from rooflight.core.kernel_names import kernel_family
 from rooflight.core.opcall import OpCall
 from rooflight.core.ops import Attention
 from rooflight.core.serving import Requests
 from rooflight.core.tensor import FP8, Tensor
 from rooflight.costs.batches import batch_attention_cost, requests_for
 from rooflight.costs.heads import cache_dtype
-from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.operands import at_most, optional_tensor, tensor_at, within
 from rooflight.costs.registry import cost_model, find_model, known_name
 from rooflight.costs.wrappers import wrapped

@@ -1,10 +1,10 @@
 """The memory-bound kernels of engines and libraries: norms, activations, casts, RoPE, caches."""
 
 from rooflight.core.cost import Cost, UnknownCostError
+from rooflight.core.kernel_names import kernel_family
 from rooflight.core.opcall import OpCall
 from rooflight.core.tensor import BF16, FP16, FP32, Tensor
 from rooflight.costs.dtypes import scalar_type
-from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.operands import (
     argument,
     assuming,

@@ -8,10 +8,10 @@ import numpy as np
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.ops.work import Row
 from rooflight.analysis.replay.edit import Edit
+from rooflight.core.kernel_names import kernel_family
 from rooflight.core.op_names import without_namespace
 from rooflight.core.text import counted, format_ns, format_share, shorten
 from rooflight.core.trace import Floats, Ints, Kind, ints, mask
-from rooflight.costs.kernel_names import kernel_family
 from rooflight.costs.times import MATRIX_FAMILIES, Call, Times, Workload, aligned, estimate
 from rooflight.findings.estimates import basis_of
 from rooflight.findings.kernel_needs import advice_for_kernel

@@ -10,10 +10,11 @@ from rooflight.analysis.fixes import changes
 from rooflight.analysis.timeline.framework import Framework
 from rooflight.analysis.timeline.host_causes import Work
 from rooflight.analysis.timeline.warm_up import ALLOCATING_CALL, COMPILING, FREEING_CALL
-from rooflight.core import assumptions
+from rooflight.core import assumptions, intervals
 from rooflight.core.frames import function_name, without_folders
+from rooflight.core.op_names import JITTED
 from rooflight.core.text import format_share, shorten
-from rooflight.core.trace import Direction, ints, references
+from rooflight.core.trace import Direction, bounds, ints, references
 from rooflight.findings.advice import Need
 from rooflight.findings.host_pieces import HostPieces, typical_pieces
 from rooflight.findings.rule import Finding, Rule, Subject
@@ -42,6 +43,8 @@ _FRAMEWORKS_NEEDS = (
         Need.LIGHTER_DDP,
     ),
 )
+# JAX's overhead has many parts, so one with this share is worth naming.
+_PLACING, _MUCH_PLACING = r"^(shard_args$|(Batched)?DevicePut)", 1 / 3
 # A serving engine's scheduler can run ahead, but only a graph removes its model's own dispatch.
 _IN_THE_MODEL = r"^nn\.Module: |(model_executor|srt)/(models|layers)/|^\w+::"
 
@@ -201,13 +204,26 @@ def _of_framework(subject: Subject, host: HostPieces) -> Finding:
         host,
         title=f"The overhead of {name} itself {_held_up(subject)}",
         where=place if place and share > 0.5 else host.profile.place or spread,
-        action=subject.advise(next(needs, Need.LESS_OVERHEAD)),
+        action=subject.advise(next(needs, None) or _need_of_overhead(subject, host)),
         remedy=f"removing {name}'s overhead",
         activity=f"{name} does its own work on the host",
         identity=("framework",),
     )
     least = changes.without_pieces(host.pieces).with_cuts(assumptions.LEAST_OVERHEAD_SHARE)
     return replace(finding, least=least, is_overhead=True)
+
+
+def _need_of_overhead(subject: Subject, host: HostPieces) -> Need:
+    analysis = subject.analysis
+    if analysis.framework != Framework.JAX:
+        return Need.LESS_OVERHEAD
+    if host.profile.share_in(_PLACING) > _MUCH_PLACING:
+        return Need.PLACE_ARGUMENTS
+    # JAX marks some calls twice, one mark inside the other.
+    jitted = analysis.trace.ops.filter(pl.col("name").str.starts_with(JITTED))
+    starts, _ = intervals.union(*bounds(jitted))
+    calls = subject.per_step(int(analysis.typical.holds(starts).sum()))
+    return Need.FEWER_ARGUMENTS if round(calls) == 1 else Need.LESS_OVERHEAD
 
 
 RULE = Rule("host-work", find, most=4)

@@ -46,6 +46,8 @@ class Format:
     last_resort: bool = False
     # What a detected file holds, where that is not always a trace.
     content: Callable[[Source], Content] = lambda _: Content.TRACE
+    # The traces that a detected folder stands for: itself, or one for each rank.
+    traces_in: Callable[[str], list[str]] = lambda folder: [folder]
     # A file of a job that cannot be read is reported if its name ends like this.
     endings: tuple[str, ...] = ()
     # The program writes it by itself. Beside a profiler's CSV files, it is of the same run.

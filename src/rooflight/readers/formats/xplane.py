@@ -8,7 +8,7 @@ from rooflight.core.errors import RooflightError, located
 from rooflight.core.folders import files_and_folders
 from rooflight.core.notices import Notice
 from rooflight.core.paths import file_name
-from rooflight.readers.formats import Content, Format, named_like_trace
+from rooflight.readers.formats import Content, Format, content_of, named_like_trace
 from rooflight.readers.source import Source
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ def _is_for_viewers(source: Source) -> bool:
 
 def _detect(source: Source) -> bool:
     if source.is_folder:
-        runs = _runs(source.path)
-        # The hosts of one run are the ranks of a job.
-        return bool(runs) and (runs[-1][0] != source.path or len(runs[-1][1]) == 1)
+        return bool(_runs(source.path))
     is_named = source.head and _NAME.fullmatch(source.path) and not _JSON.match(source.head)
     return bool(is_named or _START.match(source.head)) or _is_for_viewers(source)
 
@@ -44,11 +42,11 @@ def _runs(folder: str) -> list[tuple[str, list[str]]]:
     """Each run's folder and profiles, oldest first. They lie in FOLDER/plugins/profile/DATE."""
     files, folders = files_and_folders(folder)
     profiles = [path for path in files if _NAME.fullmatch(path)]
-    hosts = tuple(_NAME.sub(r"\1.", path) for path in profiles)
-    if any(named_like_trace(path) and not path.startswith(hosts) for path in files) and profiles:
-        return []
     if profiles:
-        return [(folder, profiles)]
+        hosts = tuple(_NAME.sub(r"\1.", path) for path in profiles)
+        # Another profiler's traces make it a job's folder.
+        others = (path for path in files if named_like_trace(path) and not path.startswith(hosts))
+        return [(folder, profiles)] if all(map(_is_of_the_run, others)) else []
     if file_name(folder) != "profile":
         wanted = "profile" if file_name(folder) == "plugins" else "plugins"
         folders = [path for path in folders if file_name(path) == wanted]
@@ -57,15 +55,26 @@ def _runs(folder: str) -> list[tuple[str, list[str]]]:
     ]
 
 
+def _is_of_the_run(path: str) -> bool:
+    """Such as the perfetto_trace.json.gz that create_perfetto_trace=True adds."""
+    return content_of(Source(path)) in (Content.COMPANION, Content.OTHER)
+
+
+def _traces_in(folder: str) -> list[str]:
+    """The hosts of the latest run are the ranks of a job."""
+    _, profiles = _runs(folder)[-1]
+    return profiles if len(profiles) > 1 else [folder]
+
+
 def _read(source: Source) -> "Trace":
     if source.is_folder:
         return _read_folder(source.path)
     if _is_for_viewers(source):
         host, is_usual, _ = file_name(source.path).rpartition(".trace.json")
+        profile_name = f"{host}.xplane.pb" if is_usual else "the .xplane.pb file"
         raise RooflightError(
             "this is JAX's trace for viewers, which has no shapes",
-            hint=f"Give {host if is_usual else 'the '}.xplane.pb, which the profiler wrote beside "
-            "it, or their folder.",
+            hint=f"Give {profile_name}, which the profiler wrote beside it, or their folder.",
         )
     from rooflight.readers.xplane import profile
 
@@ -77,7 +86,8 @@ def _read_folder(folder: str) -> "Trace":
     if len(profiles) > 1:
         raise RooflightError(
             f"its latest run has the profiles of {len(profiles)} hosts",
-            hint=f"Give one of them, or give {run} to `report` for the whole job.",
+            hint=f"Name one, such as {profiles[0]}, or give the folder to `report` or "
+            "analyze_job().",
         )
     with located(path=profiles[0]):
         trace = _read(Source(profiles[0]))
@@ -91,5 +101,6 @@ FORMAT = Format(
     _detect,
     _read,
     content=lambda source: Content.COMPANION if _is_for_viewers(source) else Content.TRACE,
+    traces_in=_traces_in,
     endings=(".xplane.pb",),
 )

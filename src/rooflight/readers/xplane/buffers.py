@@ -73,6 +73,8 @@ class Buffers:
             values = self._values[computation] = []
             for step in computation.instructions:
                 value = self._value(step, [values[operand] for operand in step.operands])
+                # In a damaged file, tuples of tuples could otherwise double at every step.
+                value = value if _fits(value, step.shape) else self._new(step.shape)
                 values.append(value)
                 if step.opcode == "constant":
                     self._unwritten.append((value, Argument(None, OperandKind.INPUT)))
@@ -126,6 +128,12 @@ class Buffers:
         while leader[buffer] != buffer:
             leader[buffer] = buffer = leader[leader[buffer]]
         return buffer
+
+
+def _fits(value: Any, shape: Shape) -> bool:
+    if not isinstance(shape, tuple):
+        return not isinstance(value, tuple)
+    return isinstance(value, tuple) and len(value) == len(shape) and all(map(_fits, value, shape))
 
 
 def _finished(done: Instruction, started: Any) -> Any:

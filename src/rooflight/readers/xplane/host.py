@@ -74,9 +74,9 @@ def ranges_and_frames(
     parent = intervals.parents(ints(events["thread"]), *bounds(events))
     is_jax = _matching(events, _JAX_RANGE)
     holder = intervals.outermost_ancestor(np.arange(events.height), parent, is_jax)
-    # Compiling is the one thing inside that a user can act on.
-    compiles = _matching(events, rf"{_TRACING}|^backend_compile")
-    shown = (holder < 0) | (holder == np.arange(events.height)) | compiles
+    # Compiling and resharding are the things inside that a user can act on.
+    avoidable = _matching(events, rf"{_TRACING}|^backend_compile|^shard_args$")
+    shown = (holder < 0) | (holder == np.arange(events.height)) | avoidable
     is_runtimes = _matching(events, _RUNTIME_EVENT) | mask(
         events["name"].is_in(instructions.implode())
     )

@@ -22,7 +22,9 @@ _MESSAGES = {
     "5 text ?string, 6 data ?bytes, 7 reference ?uint64",
     "Hlo": "1 module Module",
     "Module": "1 name string, 3 computations *Computation, 6 entry int64, "
-    "17 stacks Stacks, 22 payloads *bytes",
+    "7 schedule Schedule, 17 stacks Stacks, 22 payloads *bytes",
+    "Schedule": "1 orders *OrderEntry",
+    "OrderEntry": "1 key int64, 2 value Group",
     "Stacks": "1 files *string, 2 functions *string, 3 locations *Location, 4 frames *Frame",
     "Location": "1 file int32, 2 function int32, 3 line int32",
     "Frame": "1 location int32, 2 parent int32",

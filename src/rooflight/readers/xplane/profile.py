@@ -11,11 +11,12 @@ from rooflight.core.frames import without_folders
 from rooflight.core.notices import Notice, quoted_notice
 from rooflight.core.op_names import JITTED
 from rooflight.core.text import counted, format_share, shorten
-from rooflight.core.trace import OPS, Trace, bounds, ints, step_at
+from rooflight.core.trace import OPS, Kind, Trace, bounds, ints, step_at
 from rooflight.readers.linking import Events, link
 from rooflight.readers.source import Source
 from rooflight.readers.xplane import cpu, executions, gpu, host, waits
 from rooflight.readers.xplane.catalog import Catalog, build_catalog, program_ids, stored_programs
+from rooflight.readers.xplane.command_buffers import IN_BUFFER, with_instructions
 from rooflight.readers.xplane.messages import damaged, parse
 from rooflight.readers.xplane.planes import Lines, Plane, lines_of, plane_of, whole
 from rooflight.readers.xplane.scopes import function_name
@@ -23,9 +24,10 @@ from rooflight.readers.xplane.topology import Accesses, build_topology, stream_c
 
 # Protobuf's own limit for one message.
 MAX_BYTES = 2**31
-MAX_PLANES = 1024
+MAX_PLANES, MAX_LINES = 1024, 65_536
 # With more of the GPU's time than this outside any known instruction, the report says so.
 _MUCH_UNJOINED = 0.05
+_WITHOUT_BUFFERS = "With XLA_FLAGS=--xla_gpu_enable_command_buffer= each names its instruction"
 _FIRST_WITH_TF32 = 8
 _END = pl.col("start_ns") + pl.col("dur_ns")
 
@@ -37,6 +39,7 @@ class _Profile:
     launches: pl.DataFrame
     catalog: Catalog
     started_ns: int
+    names_jitted_programs: bool
     warnings: list[Notice]
 
 
@@ -54,7 +57,7 @@ def read(source: Source) -> Trace:
         ran, launches, calls = _on_cpu(profile)
     steps, guessed = _steps(ranges, ran, catalog, waits.marked_waits(python))
     is_jitted = ranges["name"].str.starts_with(JITTED)
-    is_jax = bool(catalog.programs) or is_jitted.any()
+    is_jax = bool(catalog.programs) or is_jitted.any() or profile.names_jitted_programs
     trace = Trace(
         path=source.path,
         format="JAX profiler" if is_jax else "XPlane",
@@ -69,7 +72,7 @@ def read(source: Source) -> Trace:
             *profile.warnings,
             *catalog.warnings,
             *guessed,
-            *([] if on_cpu else _unjoined(launches)),
+            *([] if on_cpu else _of_joining(launches)),
         ),
     )
     # Linking sorts the ops, so each carries its line of `ran` through it in `sequence`.
@@ -90,6 +93,8 @@ def _unpack(source: Source) -> _Profile:
     if len(space.planes) > MAX_PLANES:
         raise damaged(f"it has more than the limit of {MAX_PLANES:,} planes")
     planes = [plane_of(data) for data in space.planes]
+    if sum(len(plane.message.lines) for plane in planes) > MAX_LINES:
+        raise damaged(f"it has more than the limit of {MAX_LINES:,} threads and streams")
     said = [*space.errors[:3], *space.warnings[:3]]
     warnings = [quoted_notice("profiler", f"the profiler says: {shorten(s, 200)}") for s in said]
     del space
@@ -120,7 +125,11 @@ def _unpack(source: Source) -> _Profile:
     started = max(
         (whole(plane.stats.get("profile_start_time")) or 0 for plane in planes), default=0
     )
-    return _Profile(hint, on_host, launches.sort("start_ns"), catalog, max(started, 0), warnings)
+    jitted = any(
+        lines.events["hlo_module"].str.contains("^(jit|pmap)_").any() for lines in on_gpus.values()
+    )
+    launches = with_instructions(launches.sort("start_ns"), catalog)
+    return _Profile(hint, on_host, launches, catalog, max(started, 0), jitted, warnings)
 
 
 def _on_cpu(profile: _Profile) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
@@ -190,19 +199,34 @@ def _with_graph(trace: Trace, profile: _Profile, ran: pl.DataFrame, accesses: Ac
     )
 
 
-def _unjoined(launches: pl.DataFrame) -> list[Notice]:
+def _of_joining(launches: pl.DataFrame) -> list[Notice]:
     kernels = launches.filter(
         pl.col("direction").is_null(), ~pl.col("name").str.contains("rocclr_")
     )
-    lacking = kernels.filter(pl.col("execution").is_null())["dur_ns"].sum()
-    if (share := float(lacking) / max(float(launches["dur_ns"].sum()), 1)) <= _MUCH_UNJOINED:
-        return []
-    text = (
-        f"{format_share(share)} of the GPU's time is in kernels whose HLO the profile lacks, so "
-        "they have no shapes. Keep the jitted functions alive until the profiler stops, and leave "
-        "enable_hlo_proto on"
-    )
-    return [Notice("no-hlo", text)]
+    whole_ns = max(float(launches["dur_ns"].sum()), 1)
+    lacking = kernels.filter(pl.col("execution").is_null())
+    in_buffer = IN_BUFFER | (pl.col("kind") == Kind.GRAPH)
+    causes = {
+        "matched-by-order": (
+            launches.filter("matched"),
+            "command buffers, whose kernels got their instructions by name and order. "
+            f"{_WITHOUT_BUFFERS}",
+        ),
+        "command-buffers": (
+            lacking.filter(in_buffer),
+            f"command buffers, in kernels of unknown shape. {_WITHOUT_BUFFERS}",
+        ),
+        "no-hlo": (
+            lacking.filter(~in_buffer),
+            "kernels whose HLO the profile lacks, so they have no shapes. Keep the jitted "
+            "functions alive until the profiler stops, and leave enable_hlo_proto on",
+        ),
+    }
+    return [
+        Notice(code, f"{format_share(share)} of the GPU's time is in {cause}")
+        for code, (rows, cause) in causes.items()
+        if (share := float(rows["dur_ns"].sum()) / whole_ns) > _MUCH_UNJOINED
+    ]
 
 
 def _nothing_ran(profile: _Profile) -> RooflightError:

@@ -88,22 +88,29 @@ class _Converter:
     def __init__(self, module: Any, has_tf32: bool) -> None:
         self._module, self._has_tf32 = module, has_tf32
         self._messages = {computation.id: computation for computation in module.computations}
+        self._orders = {entry.key: entry.value.members for entry in module.schedule.orders}
         self._done: dict[int, Computation] = {}
+        # How deep the calls inside each of those nest.
+        self._heights: dict[int, int] = {}
         self._shape = cache(lambda data: _shape(parse("Shape", data)))
         self._source = cache(self._users_line)
 
     def computation(self, number: int, depth: int) -> Computation:
+        if depth + self._heights.get(number, 0) > MAX_NESTING:
+            raise RooflightError(f"its calls nest deeper than the limit of {MAX_NESTING}")
         if number in self._done:
             return self._done[number]
-        if depth > MAX_NESTING:
-            raise RooflightError(f"its calls nest deeper than the limit of {MAX_NESTING}")
         message, places, converted = self._messages[number], dict[int, int](), list[Instruction]()
         for step in message.instructions:
             operands = tuple(places[operand] for operand in step.operands)
             inputs = tuple(converted[place].shape for place in operands)
             places[step.id] = len(converted)
             converted.append(self._instruction(step, operands, inputs, depth))
-        self._done[number] = Computation(tuple(converted), places[message.root])
+        order = [places.get(step, -1) for step in self._orders.get(number, ())]
+        schedule = tuple(order) if sorted(order) == list(range(len(converted))) else ()
+        self._done[number] = Computation(tuple(converted), places[message.root], schedule)
+        inside = (self._heights[called] for step in message.instructions for called in step.called)
+        self._heights[number] = 1 + max(inside, default=-1)
         return self._done[number]
 
     def _instruction(

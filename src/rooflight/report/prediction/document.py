@@ -29,8 +29,8 @@ from rooflight.costs.times.workload import MATRIX_FAMILIES
 
 # Each prediction lists this many ops, those that change most.
 _MOST_OPS = 40
-# A smaller change of the step, or share of it, is not worth a word.
 _RECORD_SHAPES = "; record with record_shapes=True, or give --capture"
+# A smaller change of the step, or share of it, is not worth a word.
 _NOTABLE = 0.03
 _RESOLUTION = 0.002
 _CLIFFS = {Caveat.TINY_BATCHED: "many tiny matrices", Caveat.ODD_SIZE: "an unaligned size"}

@@ -83,6 +83,12 @@ def nothing_to_write(
     analysis: Analysis, form: Format[Any], left_out: Sequence[tuple[Case, str]], is_chosen: bool
 ) -> RooflightError:
     noun, path = "GEMM" if form.only_gemms else "op", analysis.trace.path
+    if analysis.trace.framework == "jax":
+        return RooflightError(
+            "the ops of a JAX profile cannot be written out",
+            path=path,
+            hint="`rooflight report --by op` lists their shapes.",
+        )
     if not any(call.args for call in analysis.trace.signatures):
         return RooflightError(
             "it has no PyTorch ops with shapes",

@@ -1,6 +1,6 @@
 import pytest
 
-from rooflight.costs.kernel_names import kernel_family
+from rooflight.core.kernel_names import kernel_family
 
 NAMES = {
     "gemm": [
