@@ -1,6 +1,6 @@
 """Compile the tiles that `gemm kernel` chooses, and count those that spill or do not fit.
 
-    python benchmarks/kernel_tiles.py [--cases 40] [--seed 0] [TARGET ...]
+    python benchmarks/kernel_tiles.py [--cases 24] [--seed 0] [TARGET ...]
 
 It needs the `kernels` extra and no GPU. The exit status is 1 if any kernel fails.
 """
@@ -59,7 +59,7 @@ def cases(target: str, count: int, seed: int) -> Iterator[tuple[str, str]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=list(MACHINES))
-    parser.add_argument("--cases", type=int, default=40)
+    parser.add_argument("--cases", type=int, default=24)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     failures = 0

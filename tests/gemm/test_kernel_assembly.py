@@ -35,6 +35,8 @@ def compiled():
     }
     for target in ("gfx942", "sm_90"):
         jobs[target, "queue"] = job(target, Policy.STREAM_K_QUEUE, Problem(64, 64, 1000))
+    # Left to itself, NVIDIA's assembler spills two registers of this small kernel.
+    jobs["sm_90", "hybrid"] = job("sm_90", Policy.STREAM_K_HYBRID, Problem(4096, 1, 24))
     results = dict(zip(jobs, checks.run_jobs("compile", list(jobs.values()), 900), strict=True))
     assert not [result["error"] for result in results.values() if "error" in result]
     return results

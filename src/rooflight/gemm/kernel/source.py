@@ -113,6 +113,8 @@ def render(request: Request, launch: Launch, options: KernelOptions) -> str:
         dtype=DTYPES[options.dtype],
         transposes=options.transposes,
         warps=build.warps,
+        # A unit has 255 registers a thread for eight warps. Ordinary launches want two workgroups.
+        all_registers=build.warps * (kernel.occupancy if policy.persistent else 2) <= 8,
         stages=build.stages,
         units=request.machine.units,
         word_names=words,

@@ -56,7 +56,8 @@ def compile_ahead(job: Job) -> Job:
     kernels = []
     form = module.form_of(a, b, c, d, module.PLAN, target.arch)
     for kernel, grid, arguments in module.kernel_calls(a, b, c, d, 1, 1, module.PLAN, form):
-        compiled = kernel.run(*arguments, grid=(grid,), warmup=True, **module.OPTIONS)
+        options = module.options_of(target.arch)
+        compiled = kernel.run(*arguments, grid=(grid,), warmup=True, **options)
         amd = target.backend == "hip"
         assembly = compiled.asm["amdgcn" if amd else "ptx"]
         instructions = _MATRIX_INSTRUCTION.findall(assembly)
