@@ -89,6 +89,14 @@ def test_a_multimodal_config_may_leave_out_its_language_models_defaults(tmp_path
     assert read(tmp_path, {"model_type": "llama", "hidden_size": 64}).architecture is None
 
 
+def test_the_indexers_of_sparse_attention_are_counted_where_layers_have_one(tmp_path):
+    plain = weights(read(tmp_path, engines.DEEPSEEK_V3).architecture)
+    indexer = 1536 * 64 * 128 + 7168 * (128 + 64)
+    assert weights(read(tmp_path, engines.DEEPSEEK_V32).architecture) == plain + 61 * indexer
+    shared = engines.DEEPSEEK_V32 | {"indexer_types": ["full"] * 3 + ["shared"] * 58}
+    assert weights(read(tmp_path, shared).architecture) == plain + 3 * indexer
+
+
 def test_a_list_of_attention_types_may_hold_only_the_ordinary_one(tmp_path):
     assert read(tmp_path, engines.MIXTRAL | {"attn_type_list": [1] * 32}).architecture
     assert not read(tmp_path, engines.MIXTRAL | {"attn_type_list": [0, 1] * 16}).architecture

@@ -355,3 +355,24 @@ def test_the_trace_overrules_a_flag_that_it_contradicts(report):
     assert "--decode-batch is unused" in str(document["warnings"])
     document = report(LLAMA, LLAMA_8B, ranks=2, flags=["--tensor-parallel", 8])
     assert "the job has 2 GPUs" in document["serving"]["estimate"]["reason"]
+
+
+def test_a_much_smaller_model_of_as_many_layers_gives_no_advice(report):
+    sizes = {"hidden_size": 512, "intermediate_size": 1536, "vocab_size": 32000}
+    document = report(LLAMA, LLAMA_8B | sizes)
+    assert "A larger model probably ran" in document["serving"]["estimate"]["reason"]
+    assert not document["findings"]
+    # Its own kernels are far from their floors too, but short.
+    own = [attention_block(times=(6, 9, 6)) + dense_mlp(times=(12, 9))] * 32
+    assert report(model(own), LLAMA_8B | sizes)["serving"]["estimate"]["fits"]
+
+
+def test_sparse_attention_is_left_out_and_the_rest_is_rated(report):
+    fp8, scores = product(64, 8, "qqtst"), ("deep_gemm::sm90_fp8_paged_mqa_logits<1u, 64u>", 20)
+    layer = [NORM, *[fp8] * 4, scores, fp8, (ATTENTION, 30), fp8, fp8, ALL_REDUCE]
+    layers = [layer + dense_mlp(kind="qqtst")] * 3 + [[*layer, fp8, fp8, *experts(150)]] * 58
+    document = report(model(layers), engines.DEEPSEEK_V32, ranks=8)
+    step, rows = phase(document), estimated(document)
+    assert step["kv_bytes"] is None
+    assert "sparse attention is not modelled" in step["reason"]
+    assert (rows["experts"]["calls"], rows["gemm_group"]["launches"]) == (58, 9 * 61 + 58 + 1)

@@ -43,6 +43,12 @@ DEEPSEEK_V3 = _config("deepseek_v3", 61, 7168, 128, 128, 18432, 129280) | {
     "v_head_dim": 128,
     "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
 }
+DEEPSEEK_V32 = DEEPSEEK_V3 | {
+    "model_type": "deepseek_v32",
+    "index_topk": 2048,
+    "index_n_heads": 64,
+    "index_head_dim": 128,
+}
 GPT_OSS_120B = _config("gpt_oss", 36, 2880, 64, 8, 2880, 201088, head_dim=64) | {
     "num_local_experts": 128,
     "num_experts_per_tok": 4,

@@ -70,6 +70,14 @@ class Heads:
 
 
 @dataclass(frozen=True, slots=True)
+class Indexer:
+    """The small heads that choose the keys of sparse attention."""
+
+    count: int
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class LatentHeads:
     """Latent attention, which caches one vector of `kv_rank + rope_size` values a token."""
 
@@ -79,6 +87,9 @@ class LatentHeads:
     plain_size: int
     rope_size: int
     v_size: int
+    # A query sees only the keys that an indexer chose: this layer's own, or an earlier one's.
+    is_sparse: bool = False
+    indexer: Indexer | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +137,11 @@ class Architecture:
     kv_dtype: DType | None = None
     # Its sizes are known to agree with the model's implementation.
     is_checked: bool = False
+
+    @property
+    def is_sparse(self) -> bool:
+        heads = self.layers[0].heads
+        return isinstance(heads, LatentHeads) and heads.is_sparse
 
     @property
     def has_experts(self) -> bool:

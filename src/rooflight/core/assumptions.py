@@ -110,3 +110,9 @@ LONGEST_DISPATCH_NS = 200_000
 GEMM_LOAD_IN_PRODUCTS = 64
 # Filling a tile's pipeline and storing its result take as long as this much of K.
 GEMM_TILE_OVERHEAD_IN_K = 192
+
+# A model's config is doubted when every matrix product runs at under this share of its roof, and
+# they average longer than small products do, whose time is all latency. Both are judged, not
+# fitted: in the three public serving traces the products together reach 18% of their roof or more.
+SLOWEST_PRODUCTS = 0.08
+LATENCY_BOUND_PRODUCT_NS = 20_000

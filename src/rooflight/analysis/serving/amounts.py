@@ -124,6 +124,8 @@ def _attention_of(
 
 
 def _attending(piece: Attending, setup: Setup, annotated: Batch) -> Amount:
+    if isinstance(piece.heads, LatentHeads) and piece.heads.is_sparse:
+        raise UnknownCostError("the work of sparse attention is not modelled")
     batch = _with_lengths(annotated, setup.context_length)
     phases = [requests for requests in (batch.prefill, batch.decode) if requests.count]
     parts = [_attention_of(piece, setup, batch, requests) for requests in phases]
@@ -172,7 +174,7 @@ def _streamed(piece: Streamed, setup: Setup, batch: Batch) -> Amount:
 
 
 def amount_of(piece: Piece, setup: Setup, batch: Batch) -> Amount:
-    """Raises `UnknownCostError` for attention whose lengths are unknown."""
+    """Raises `UnknownCostError` for attention that is sparse, or of unknown lengths."""
     match piece:
         case Product():
             return _product(piece, setup, batch)

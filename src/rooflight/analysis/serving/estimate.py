@@ -14,6 +14,7 @@ from rooflight.analysis.serving.passes import Pass, find_passes, kernels_by_job
 from rooflight.analysis.serving.pieces import Attending, Piece, Variant, forward_pass
 from rooflight.analysis.serving.placing import Placing, Slot, place
 from rooflight.analysis.serving.setup import MisfitError, Setup, WithheldError, find_setup
+from rooflight.core.assumptions import LATENCY_BOUND_PRODUCT_NS, SLOWEST_PRODUCTS
 from rooflight.core.cost import UnknownCostError
 from rooflight.core.device import Device
 from rooflight.core.notices import Notice
@@ -140,19 +141,41 @@ class _Estimator:
         return PassEstimate(found, placing, priced, omission)
 
 
-def _too_fast(passes: list[PassEstimate], *, by_piece: bool) -> dict[str, tuple[float, float]]:
-    """The families in which kernels beat their floor, with both times for a mean pass."""
-    times: dict[tuple[str, object], list[float]] = defaultdict(lambda: [0.0, 0.0])
+def _times(passes: list[PassEstimate], *, by_piece: bool) -> dict[tuple[str, object], list[float]]:
+    """The floor, the time taken and the calls in a mean pass, by family and perhaps by piece."""
+    times: dict[tuple[str, object], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for estimate in passes:
         for slot in estimate.known_slots():
-            both = times[estimate.family(slot), slot.pieces if by_piece else None]
-            both[0] += estimate.floor_ns(slot) / len(passes)
-            both[1] += float(estimate.found.ns[slot.places].sum()) / len(passes)
+            sums = times[estimate.family(slot), slot.pieces if by_piece else None]
+            sums[0] += estimate.floor_ns(slot) / len(passes)
+            sums[1] += float(estimate.found.ns[slot.places].sum()) / len(passes)
+            sums[2] += len(slot.runs) / len(passes)
+    return times
+
+
+def _too_fast(passes: list[PassEstimate], *, by_piece: bool) -> dict[str, tuple[float, float]]:
+    """The families in which kernels beat their floor, with both times for a mean pass."""
     return {
         family: (floor, taken)
-        for (family, _), (floor, taken) in times.items()
+        for (family, _), (floor, taken, _) in _times(passes, by_piece=by_piece).items()
         if floor > ABOVE_ROOF * taken
     }
+
+
+def _check_not_larger(passes: list[PassEstimate]) -> None:
+    """One slow product is a finding. If all are, the model that ran is larger than the config's."""
+    times = _times(passes, by_piece=True)
+    products = np.array([sums for (family, _), sums in times.items() if family == "gemm"])
+    if not len(products) or not products[:, 0].all():
+        return
+    floor, taken, calls = products.sum(axis=0)
+    is_slow = products[:, 0] < SLOWEST_PRODUCTS * products[:, 1]
+    if is_slow.all() and taken > calls * LATENCY_BOUND_PRODUCT_NS:
+        raise MisfitError(
+            f"its matrix products need {format_ns(floor)} a step on this GPU, but took "
+            f"{format_ns(taken)}, and none is near its floor. A larger model probably ran. "
+            f"{_CHECKS['gemm']}"
+        )
 
 
 def _without_attention(estimate: PassEstimate) -> PassEstimate:
@@ -212,11 +235,13 @@ def _estimate(trace: Trace, work: Work, device: Device | None) -> Estimate:
         )
     kernels = kernels_by_job(fitting, work)
     setup = find_setup(model, trace.deployment, trace.world_size, fitting, kernels)
-    fit.check_shapes(fitting, setup, work)
+    has_shapes = fit.check_shapes(fitting, setup, work)
     estimator, phases = _Estimator(setup, device), defaultdict(list)
     for found in fitting:
         phases[found.batch.phase].append(found)
     passes = [run for found in phases.values() for run in _estimate_phase(estimator, found)]
+    if not has_shapes:
+        _check_not_larger(passes)
     held = held_weight_bytes(forward_pass(model, setup.split.tensor, Variant()), setup)
     return Estimate(passes, setup, held, withheld_steps=left)
 

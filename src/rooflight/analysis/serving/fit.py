@@ -31,7 +31,7 @@ def _has_layers(found: Pass, model: Architecture) -> bool:
     expected, seen = attention_layers(model), found.layers_seen
     # A latent prefill expands each part of its cache, and attends to it, in turn.
     latent = found.batch.prefill.count and isinstance(model.layers[0].heads, LatentHeads)
-    return seen == expected or (bool(latent) and seen > expected)
+    return seen == expected or ((bool(latent) or model.is_sparse) and seen > expected)
 
 
 def fitting_passes(passes: list[Pass], model: Architecture, ranks: int | None) -> list[Pass]:
@@ -62,8 +62,8 @@ def _check_experts(passes: list[Pass], model: Architecture) -> None:
         raise OtherModelError("it has experts, but none of the trace's kernels is of experts")
 
 
-def check_shapes(passes: list[Pass], setup: Setup, work: Work) -> None:
-    """Where the trace has the shapes of its products, they must be the config's."""
+def check_shapes(passes: list[Pass], setup: Setup, work: Work) -> bool:
+    """Whether the trace has the shapes of its products. If so, they must be the config's."""
     weights = np.array(
         [
             gemm.batch * gemm.n * gemm.k if isinstance(gemm, Gemm) else np.nan
@@ -86,3 +86,4 @@ def check_shapes(passes: list[Pass], setup: Setup, work: Work) -> None:
             f"weights a GPU, but the trace's have {known[0] / 1e6:,.0f} million. "
             "Check the config, and --tensor-parallel"
         )
+    return bool(known)

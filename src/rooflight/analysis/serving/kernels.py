@@ -46,6 +46,7 @@ _NO_PRODUCT = _words(
 )
 _RECURRENCE = _words(r"gated_delta|gated_linear|linear_attn|ssm_scan|rwkv")
 _BEFORE_ATTENTION = _words(r"metadata|prepare_varlen|kv_indices")
+_INDEXING = _words(r"mqa_logits|indexer")
 _EXCHANGE = _words(r"all_?gather|reduce_?scatter|all_?(to|2)_?all|a2_?a|dispatch|combine|sendrecv")
 _SMALL = (
     (Job.NORM, _words(r"norm|rsqrt")),
@@ -61,6 +62,8 @@ def job_of(family: str, kernel: str) -> Job:
     function = name.partition("<")[0]
     if family == "collective":
         return Job.EXCHANGE if _EXCHANGE.search(function) else Job.ALL_REDUCE
+    if _INDEXING.search(function):
+        return Job.OTHER
     if family == "gemm":
         if _PRODUCT_END.search(name):
             return Job.PRODUCT_END

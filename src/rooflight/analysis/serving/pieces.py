@@ -1,6 +1,6 @@
 """The pieces of a forward pass on one GPU, in the order in which engines run them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from rooflight.core.architecture import (
@@ -128,8 +128,7 @@ def _attention(layer: Layer, hidden: int, gpus: int, variant: Variant) -> list[P
             output,
         ]
     rank, plain, rope, v_size = heads.kv_rank, heads.plain_size, heads.rope_size, heads.v_size
-    latent = LatentHeads(count, heads.q_rank, rank, plain, rope, v_size)
-    attending = Attending(latent, layer.window, layer.chunk)
+    attending = Attending(replace(heads, count=count, indexer=None), layer.window, layer.chunk)
     # Every GPU has the whole of the projections into the latent spaces.
     inputs = (
         [
@@ -142,6 +141,11 @@ def _attention(layer: Layer, hidden: int, gpus: int, variant: Variant) -> list[P
             product("kv_a_proj", rank + rope, hidden, has_place=False),
         ]
     )
+    if (indexer := heads.indexer) and heads.q_rank:
+        inputs += [
+            product("index_q_proj", indexer.count * indexer.size, heads.q_rank),
+            product("index_k_proj", indexer.size + indexer.count, hidden),
+        ]
     if variant.absorbed:
         into, out_of = (
             product("k_up_proj", rank, plain, count),

@@ -215,7 +215,9 @@ def place(found: Pass, setup: Setup, *, may_order: bool) -> Placing:
     model, gpus = setup.model, setup.split.tensor
     hidden_experts = model.has_experts and not found.count(Job.EXPERTS)
     paired = None
-    for variant in _VARIANTS if may_order and found.layers_seen and not hidden_experts else ():
+    # An indexer's products run beside the others, in an order that differs between engines.
+    is_ordered = may_order and found.layers_seen and not hidden_experts and not model.is_sparse
+    for variant in _VARIANTS if is_ordered else ():
         pieces = forward_pass(model, gpus, variant)
         if paired := _in_order(found, pieces):
             break

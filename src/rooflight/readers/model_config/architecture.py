@@ -7,6 +7,7 @@ from rooflight.core.architecture import (
     DeltaHeads,
     Experts,
     Heads,
+    Indexer,
     LatentHeads,
     Layer,
 )
@@ -64,8 +65,9 @@ def _needed(settings: Settings, *names: str) -> int:
 def _heads(settings: Settings, hidden: int) -> Heads | LatentHeads:
     count = settings.size("num_attention_heads_per_layer") or _needed(settings, *_HEADS)
     if kv_rank := settings.size("kv_lora_rank"):
-        sizes = (_needed(settings, f"{part}_head_dim") for part in ("qk_nope", "qk_rope", "v"))
-        return LatentHeads(count, settings.size("q_lora_rank"), kv_rank, *sizes)
+        parts = "qk_nope", "qk_rope", "v"
+        plain, turned, v_size = (_needed(settings, f"{part}_head_dim") for part in parts)
+        return LatentHeads(count, settings.size("q_lora_rank"), kv_rank, plain, turned, v_size)
     size = settings.size("head_dim", "kv_channels") or max(hidden // count, 1)
     kv_count = 1 if settings.get("multi_query") is True else settings.size(*_KV_HEADS) or count
     rope = settings.get("rope_parameters")
@@ -101,6 +103,20 @@ def _own_heads(settings: Settings, heads: Heads, layer: int, *, is_full: bool) -
     )
 
 
+def _sparse_heads(settings: Settings, heads: LatentHeads, layers: int) -> list[LatentHeads]:
+    listed = _listed(settings, "indexer_types", layers)
+    shares = settings.get("index_topk_pattern") or (settings.size("index_topk_freq") or 1) > 1
+    if not heads.q_rank or (shares and not listed):
+        raise _DeclinedError(
+            f"the config lacks {'indexer_types' if heads.q_rank else 'q_lora_rank'}"
+        )
+    indexer = Indexer(_needed(settings, "index_n_heads"), _needed(settings, "index_head_dim"))
+    return [
+        replace(heads, is_sparse=True, indexer=None if kind == "shared" else indexer)
+        for kind in listed or ["full"] * layers
+    ]
+
+
 def _delta_heads(settings: Settings) -> DeltaHeads:
     names = ("num_key_heads", "num_value_heads", "key_head_dim", "value_head_dim")
     key_count, value_count, key_size, value_size = (
@@ -121,6 +137,8 @@ def _listed(settings: Settings, key: str, layers: int) -> list[object] | None:
 
 
 def _kinds(settings: Settings, layers: int) -> list[object] | None:
+    if settings.model_type in model_types.SPARSE_LATENT:
+        return [_FULL] * layers
     if listed := _listed(settings, "layer_types", layers):
         for kind in listed:
             if kind not in _KINDS or (kind == _LINEAR and not settings.get("linear_key_head_dim")):
@@ -184,8 +202,11 @@ def _layers(settings: Settings, hidden: int, quantisation: Quantisation) -> tupl
     heads, kinds = _heads(settings, hidden), _kinds(settings, count)
     windows = () if kinds else read_windows(settings, count)
     layers, exceptions = [], quantisation.exceptions(count)
+    sparse = None
+    if isinstance(heads, LatentHeads) and settings.model_type in model_types.SPARSE_LATENT:
+        sparse = _sparse_heads(settings, heads, count)
     for number, mlp in enumerate(_mlps(settings, count, hidden)):
-        layer = Layer(heads, mlp, exceptions=exceptions[number])
+        layer = Layer(sparse[number] if sparse else heads, mlp, exceptions=exceptions[number])
         if isinstance(heads, Heads):
             is_full = kinds is not None and kinds[number] == _FULL
             layer = replace(layer, heads=_own_heads(settings, heads, number, is_full=is_full))

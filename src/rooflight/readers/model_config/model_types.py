@@ -16,20 +16,22 @@ UNGATED = _names(
     "persimmon phi starcoder2"
 )
 GATED_ATTENTION = _names("afmoe qwen3_next qwen3_5_text qwen3_5_moe_text")
+SPARSE_LATENT = _names("deepseek_v32 glm_moe_dsa")
 ONE_SHARED_EXPERT = _names("llama4_text hunyuan_v1_moe")
 # The weights that are counted equal those of the model as transformers builds it, by
 # benchmarks/model_configs.py.
 CHECKED = _names(
     "afmoe apertus arcee aria_text axk1 biogpt bitnet codegen cohere cohere2 cohere2_moe cwm "
-    "deepseek_v2 deepseek_v3 diffllama dots1 emu3_text_model ernie4_5 ernie4_5_moe exaone exaone4 "
-    "exaone_moe flex_olmo flint gemma gemma2 gemma3_text gemma4_text gemma4_unified_text glm glm4 "
-    "glm4_moe glm4_moe_lite gpt2 gpt_bigcode gpt_neox gpt_oss gptj granite granite_swa granitemoe "
-    "granitemoe_swa granitemoeshared helium hunyuan_v1_dense hunyuan_v1_moe hy_v3 hyperclovax "
-    "internlm3 iquestcoder jais2 kolibri1 laguna lara_mini llama llama4_text mellum minicpm3 "
-    "minimax_m2 minimax_m3_vl_text ministral ministral3 mistral mixtral modernbert-decoder "
-    "nanochat nemotron olmo olmo2 olmo3 olmo_hybrid olmoe opt param2moe persimmon phi phi3 phimoe "
-    "qwen2 qwen2_moe qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe qwen3_next sarvam_mla "
-    "sarvam_moe seed_oss smollm3 solar_open stablelm starcoder2 vaultgemma youtu"
+    "deepseek_v2 deepseek_v3 deepseek_v32 diffllama dots1 emu3_text_model ernie4_5 ernie4_5_moe "
+    "exaone exaone4 exaone_moe flex_olmo flint gemma gemma2 gemma3_text gemma4_text "
+    "gemma4_unified_text glm glm4 glm4_moe glm4_moe_lite glm_moe_dsa gpt2 gpt_bigcode gpt_neox "
+    "gpt_oss gptj granite granite_swa granitemoe granitemoe_swa granitemoeshared helium "
+    "hunyuan_v1_dense hunyuan_v1_moe hy_v3 hyperclovax internlm3 iquestcoder jais2 kolibri1 laguna "
+    "lara_mini llama llama4_text mellum minicpm3 minimax_m2 minimax_m3_vl_text ministral "
+    "ministral3 mistral mixtral modernbert-decoder nanochat nemotron olmo olmo2 olmo3 olmo_hybrid "
+    "olmoe opt param2moe persimmon phi phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_5_moe_text "
+    "qwen3_5_text qwen3_moe qwen3_next sarvam_mla sarvam_moe seed_oss smollm3 solar_open stablelm "
+    "starcoder2 vaultgemma youtu"
 )
 # Their layers are those of a checked type.
 _SAME_LAYERS = {
@@ -72,6 +74,8 @@ def is_checked(model_type: str) -> bool:
 
 def unmodelled_part(settings: Settings) -> str | None:
     used = settings.keys_in_use()
+    if settings.model_type in SPARSE_LATENT and settings.get("kv_lora_rank"):
+        used = [key for key in used if key != "index_topk"]
     for pattern, part in _PARTS:
         if key := next(filter(re.compile(pattern).search, used), None):
             return f"a model with {part} ({quoted(key)}) is not modelled"

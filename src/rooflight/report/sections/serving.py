@@ -82,9 +82,11 @@ def _has_torch_ops(trace: Trace) -> bool:
 
 def _advice(analysis: Analysis) -> str | None:
     trace = analysis.trace
-    if trace.capture or analysis.estimate.passes:
+    # With a config that can be counted, the reason for no estimate says what to do.
+    config = trace.model_config
+    if trace.capture or (config and config.architecture and trace.steps["phase"].count()):
         return None
-    if trace.steps["phase"].count() and not trace.model_config:
+    if trace.steps["phase"].count() and not config:
         return _CONFIG_ADVICE
     return _CAPTURE_ADVICE if _has_torch_ops(trace) else _NO_OPS_ADVICE
 
