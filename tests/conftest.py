@@ -11,6 +11,11 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+@pytest.fixture(autouse=True)
+def _usual_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+
 @dataclass
 class Outcome:
     status: int

@@ -1,6 +1,6 @@
 """Terminal tables and paragraphs."""
 
-from rooflight.core.terminal import WIDTH, table, wrap
+from rooflight.core.terminal import USUAL_WIDTH, table, wrap
 
 
 def test_a_column_is_as_wide_as_its_cells_or_its_least_width():
@@ -9,6 +9,6 @@ def test_a_column_is_as_wide_as_its_cells_or_its_least_width():
 
 
 def test_a_long_word_is_broken_only_where_it_need_not_be_copied():
-    path = "/a" * WIDTH
-    assert max(map(len, wrap(f"see {path}"))) == WIDTH
+    path = "/a" * USUAL_WIDTH
+    assert max(map(len, wrap(f"see {path}"))) == USUAL_WIDTH
     assert wrap(f"see {path}", "  ", "", whole_words=True) == ["see", f"  {path}"]

@@ -3,6 +3,7 @@
 import errno
 import gc
 import shlex
+import shutil
 import signal
 import sys
 import warnings
@@ -29,6 +30,7 @@ from rooflight.cli.streams import guarded_streams, hold_closed_descriptors
 from rooflight.cli.supervisor import continue_in_child
 from rooflight.core.errors import RooflightError, out_of_memory
 from rooflight.core.scratch import unwinding_on_stop
+from rooflight.core.terminal import laid_out_for
 from rooflight.core.version import __version__
 
 app = console.command_group(
@@ -66,7 +68,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     console.COMMAND.set(
         shlex.join(["rooflight", *(sys.argv[1:] if arguments is None else arguments)])
     )
-    with guarded_streams(), warnings.catch_warnings(), unwinding_on_stop(then=_stopped):
+    with (
+        laid_out_for(shutil.get_terminal_size().columns),
+        guarded_streams(),
+        warnings.catch_warnings(),
+        unwinding_on_stop(then=_stopped),
+    ):
         warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
         try:
             _run(arguments)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rooflight.cli import console
 from rooflight.core.errors import RooflightError
 from rooflight.core.files import StrPath, check_outputs, write_file
+from rooflight.core.terminal import USUAL_WIDTH, laid_out_for
 
 if TYPE_CHECKING:
     from rooflight._api.report import Report
@@ -50,13 +51,15 @@ class Outputs:
 
         for warning in document["warnings"]:
             console.warn(warning.replace("\n", "\\n"))
+        with laid_out_for(USUAL_WIDTH):
+            written = markdown() if self.markdown else ""
         if self.markdown == "-":
             if self.json:
                 write_file(self.json, encode_json(document), inputs=self.inputs)
-            console.show(markdown().rstrip("\n"))
+            console.show(written.rstrip("\n"))
             return
         if self.markdown:
-            write_file(self.markdown, markdown(), inputs=self.inputs)
+            write_file(self.markdown, written, inputs=self.inputs)
         text = "\n".join([summary, *(f"Wrote {path}" for path in self._files)])
         console.deliver(text, dict(document), self.json, inputs=self.inputs)
 

@@ -1,19 +1,18 @@
-"""A diff on one screen: 80 columns, no colour needed."""
+"""A diff on one screen, with no colour needed."""
 
 import re
 from collections.abc import Sequence
 from typing import cast
 
 from rooflight.core.schemas.diff import ChangeEntry, DiffDocument, SideEntry, Subject, Times
-from rooflight.core.terminal import table, wrap
-from rooflight.core.text import counted, format_ns, format_share, shorten
+from rooflight.core.terminal import table, width, wrap
+from rooflight.core.text import counted, format_ns, format_share
 from rooflight.report.diff.document import Change, format_change, is_zero, summed
 from rooflight.report.diff.labels import call_change, cause_label, detail, side_label, signed_share
 from rooflight.report.labels import short_name
 
 _TOP_OPS, _TOP_ROWS = 5, 8
 _TOP_MODULES = 3
-_LABEL = 46
 _MARKS = {"added": "new: ", "removed": "gone: "}
 
 
@@ -29,10 +28,11 @@ def _time(us: float) -> str:
     return "0" if is_zero(us) else ("-" if us < 0 else "") + format_ns(abs(us) * 1000)
 
 
-def _block(header: list[str], rows: list[list[str]], width: int = _LABEL) -> list[str]:
+def _block(header: list[str], rows: list[list[str]]) -> list[str]:
     """The columns have least widths, so that the tables of one diff line up."""
-    body = [[f"  {shorten(label, width)}", *cells] for label, *cells in rows]
-    return table([header, *body], f"<{width + 2}" + " >9" * (len(header) - 1), gap=1)
+    body = [[f"  {label}", *cells] for label, *cells in rows]
+    label = max(width() - 2 - 10 * max(len(header) - 1, 3), 1)
+    return table([header, *body], f"<{label}~" + " >9" * (len(header) - 1), gap=1)
 
 
 def file_name(side: SideEntry) -> str:
@@ -137,7 +137,7 @@ def _call_rows(document: DiffDocument) -> list[str]:
         body.append([counted(len(rest), "other"), "", "", "", others])
     share = "" if document["change_share"] is None else signed_share(document["change_share"])
     body.append(["all matched calls", "", "", share, format_change(document["change_us"])])
-    return _block(["One call", "before", "after", "change", "in all"], body, _LABEL - 10)
+    return _block(["One call", "before", "after", "change", "in all"], body)
 
 
 def matching_sentence(document: DiffDocument) -> str:

@@ -1,4 +1,4 @@
-"""The summary of `rooflight graph`: 80 columns, no colour needed."""
+"""The summary of `rooflight graph`, with no colour needed."""
 
 import re
 from collections import Counter
@@ -111,7 +111,7 @@ def _nodes(view: View) -> list[str]:
     rows = [[f"{title}; * critical", "reads", "time", " bound"]]
     for index in own[:_MOST_NODES]:
         node = view["nodes"][index]
-        what = shorten(f"{short_name(node['op'])} {detail(node)}", 40)
+        what = f"{short_name(node['op'])} {detail(node)}"
         rows.append(
             [
                 f"{number[index]:>4}{'*' if node['critical'] else ' '} {what}",
@@ -120,7 +120,7 @@ def _nodes(view: View) -> list[str]:
                 f" {bound_label(node['bound']) if node['bound'] else '-'}",
             ]
         )
-    lines = table(rows, "<46 <14 >9 <", gap=1)
+    lines = table(rows, "<46~ <14 >9 <", gap=1)
     if (more := len(own) - _MOST_NODES) > 0:
         lines.append(f"      and {more:,} more, in --dot and --json")
     return lines

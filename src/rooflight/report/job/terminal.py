@@ -1,4 +1,4 @@
-"""The one-screen summary of a job: 80 columns, no colour needed."""
+"""The one-screen summary of a job, with no colour needed."""
 
 from rooflight.analysis.ops.messages import message_label
 from rooflight.core.schemas.job import CollectiveRow, CollectivesEntry, JobDocument, RankEntry

@@ -1,4 +1,4 @@
-"""The summary of a prediction: 80 columns, no colour needed."""
+"""The summary of a prediction, with no colour needed."""
 
 from rooflight.core.paths import path_parts
 from rooflight.core.schemas.prediction import PredictedOp, PredictionDocument, PredictionEntry
@@ -113,12 +113,12 @@ def device_rows(document: PredictionDocument) -> list[tuple[str, ...]]:
 def _ops(entry: PredictionEntry, kernel_us: float) -> list[str]:
     rows = [
         (
-            f"  {shorten(op_label(op), 54)}",
+            f"  {op_label(op)}",
             format_us(op["source_us"]),
             format_us(op["predicted_us"]),
             "!" if op["cliff"] else "",
         )
         for op in changed_ops(entry, kernel_us)
     ]
-    title = shorten(f"Ops that change most on the {entry['device']}", 56)
-    return table([(title, "recorded", "predicted"), *rows], "<56 >9 >9 <", gap=1)
+    title = f"Ops that change most on the {entry['device']}"
+    return table([(title, "recorded", "predicted"), *rows], "<56~ >9 >9 <", gap=1)

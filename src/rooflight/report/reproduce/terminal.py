@@ -27,11 +27,11 @@ def reproduction_summary(document: ReproductionDocument) -> str:
             format_calls(case["calls"]),
             format_us(case["call_us"]),
             format_us(case["best_us"]) if case["best_us"] else "-",
-            shorten(f"{case['op'].removeprefix('aten::')} {case['shape']}", 46),
+            f"{case['op'].removeprefix('aten::')} {case['shape']}",
         )
         for case in cases[:_MOST_CASES]
     ]
-    lines += ["", *table([("a step", "calls", "a call", "best", "op"), *rows], "> > > > <")]
+    lines += ["", *table([("a step", "calls", "a call", "best", "op"), *rows], "> > > > <12~")]
     if len(cases) > _MOST_CASES:
         lines.append(f"and {len(cases) - _MOST_CASES:,} more")
     if notes := Counter(note for case in cases for note in case["notes"]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rooflight.core.device import Device
-from rooflight.core.terminal import WIDTH, table, wrap
+from rooflight.core.terminal import table, width, wrap
 from rooflight.core.text import shorten
 from rooflight.devices.document import RATES
 
@@ -58,11 +58,13 @@ def device_table(devices: Sequence[Device]) -> str:
         [
             *table(rows, "< > > > > > > > >"),
             "",
-            "Rates are dense datasheet TFLOPS: FP32 on the vector units, the others on the",
-            "matrix units, with FP32 accumulation, which halves them on GeForce cards.",
-            "Memory latency is in us; * is borrowed from a similar device.",
-            "An MI250 or MI250X is one of the module's two dies, as a trace sees it.",
-            "`rooflight devices NAME` shows every figure with its source.",
+            *wrap(
+                "Rates are dense datasheet TFLOPS: FP32 on the vector units, the others on the "
+                "matrix units, with FP32 accumulation, which halves them on GeForce cards."
+            ),
+            *wrap("Memory latency is in us; * is borrowed from a similar device."),
+            *wrap("An MI250 or MI250X is one of the module's two dies, as a trace sees it."),
+            *wrap("`rooflight devices NAME` shows every figure with its source."),
         ]
     )
 
@@ -104,7 +106,7 @@ def device_sheet(device: Device) -> str:
             rates.append(row)
     kind = _kind(device)
     lines = [
-        shorten(device.name + (f" ({kind})" if kind else ""), WIDTH),
+        shorten(device.name + (f" ({kind})" if kind else ""), width()),
         _PEAKS[device.peaks_are],
         "",
         *table(figures, "< > < <"),

@@ -1,9 +1,9 @@
-"""Both folds' results as plain text, 80 columns wide."""
+"""Both folds' results as plain text."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from rooflight.core.terminal import WIDTH, table, wrap
+from rooflight.core.terminal import USUAL_WIDTH, table, width, wrap
 from rooflight.core.text import counted, shorten
 from rooflight.fold.mlir.result import MlirFold, MlirSite
 from rooflight.fold.onnx.result import OnnxFold, OnnxSite
@@ -36,7 +36,7 @@ def _site_table(
         return []
     rows = [list(header), *rows]
     fitted = [min(most, max(len(row[at]) for row in rows)) for at, most in enumerate(widths)]
-    fitted.append(WIDTH - sum(fitted) - 2 * len(fitted))
+    fitted.append(max(width(), USUAL_WIDTH) - sum(fitted) - 2 * len(fitted))
     lines = table([list(map(shorten, row, fitted)) for row in rows], "< " * len(fitted))
     more = [f"... and {hidden:,} more: --all lists them, and --json has the details"]
     return ["", *lines, *(more if hidden else [])]

@@ -1,4 +1,4 @@
-"""The results of `gemm plan` and `kernel` as terminal text, 80 columns wide."""
+"""The results of `gemm plan` and `kernel` as terminal text."""
 
 from rooflight.core.schemas.gemm import (
     Compiled,
@@ -10,11 +10,11 @@ from rooflight.core.schemas.gemm import (
     Verified,
     Work,
 )
-from rooflight.core.terminal import table
+from rooflight.core.terminal import table, width
 from rooflight.core.text import counted, format_bytes, format_share
 from rooflight.report.tools.gemm_lines import bullets, wrapped
 
-_BAR = 44
+_BAR, _BESIDE_THE_BAR = 44, 30
 
 
 def _shape(problem: Sizes) -> str:
@@ -49,7 +49,7 @@ def plan_text(document: PlanDocument) -> str:
     lines += ["", *table(rows, "< > > > < > >")]
     if any(plan["policy"] == current for plan in plans):
         lines.append("* the kernel's own policy")
-    lines += ["", "Iterations per compute unit:  # whole tiles   = split tiles   . idle"]
+    lines += ["", *wrapped("Iterations per compute unit:  # whole tiles   = split tiles   . idle")]
     longest = max(plan["work"][0]["whole"] + plan["work"][0]["split"] for plan in plans)
     for plan in plans:
         lines += [plan["policy"], *_bars(plan["work"], longest), *_launch_details(plan)]
@@ -61,9 +61,10 @@ def plan_text(document: PlanDocument) -> str:
 
 def _bars(work: list[Work], longest: int) -> list[str]:
     """A line for the units whose bars look the same. The dots end with the launch."""
+    full = min(_BAR, max(width() - _BESIDE_THE_BAR, 10))
 
     def cells(iterations: int) -> int:
-        return iterations and max(1, round(_BAR * iterations / longest))
+        return iterations and max(1, round(full * iterations / longest))
 
     end = cells(work[0]["whole"] + work[0]["split"])
     alike: dict[str, list[Work]] = {}
@@ -76,7 +77,7 @@ def _bars(work: list[Work], longest: int) -> list[str]:
         amount = f"{totals[0]:,}" + (f"-{totals[-1]:,}" if len(totals) > 1 else "")
         units = counted(sum(band["units"] for band in bands), "unit")
         rows.append([units, bar, amount])
-    return table(rows, f">13 <{_BAR} <")
+    return table(rows, f">13 <{full} <")
 
 
 def _launch_details(plan: PlanEntry) -> list[str]:

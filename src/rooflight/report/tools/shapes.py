@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rooflight.core.terminal import WIDTH, table, wrap
+from rooflight.core.terminal import table, width, wrap
 from rooflight.core.text import counted, format_ns, format_share, shorten
 from rooflight.shapes.catalog import Catalog
 from rooflight.shapes.check import Coverage, Gap, Verdict
@@ -40,7 +40,7 @@ def paragraph(text: str, first: str = "", rest: str | None = None) -> str:
 
 
 def count_line(label: str, count: int, remark: str = "") -> str:
-    return table([(f"  {label}", str(count), remark)], "<19 <7 <", gap=1)[0]
+    return "\n".join(table([(f"  {label}", str(count), remark)], "<19 <7 <", gap=1))
 
 
 def capped(lines: Sequence[str], limit: int, indent: str) -> list[str]:
@@ -49,14 +49,14 @@ def capped(lines: Sequence[str], limit: int, indent: str) -> list[str]:
 
 
 def heading(profile: Profile) -> str:
-    return shorten(profile.name + (f" on {profile.target}" if profile.target else ""), WIDTH)
+    return shorten(profile.name + (f" on {profile.target}" if profile.target else ""), width())
 
 
 def _judged_on(coverage: Coverage) -> str:
     if not coverage.targets:
         return heading(coverage.profile)
     targets = ", ".join(sorted({str(coverage.target_of(verdict)) for verdict in coverage.verdicts}))
-    return shorten(f"{coverage.profile.name} on {targets}", WIDTH)
+    return shorten(f"{coverage.profile.name} on {targets}", width())
 
 
 def mined(harvest: Harvest) -> str:
@@ -232,7 +232,7 @@ def rules(profile: Profile) -> str:
         "variants": ", ".join(variant.name for variant in profile.variants),
         "dispatcher": profile.dispatch and f"{profile.dispatch.module}.{profile.dispatch.function}",
     }
-    lines = [shorten(profile.name, WIDTH)]
+    lines = [shorten(profile.name, width())]
     lines += [paragraph(text, f"  {label:<11}") for label, text in facts.items() if text]
     for rule in profile.rules:
         when = f", when {rule.when}" if rule.when else ""

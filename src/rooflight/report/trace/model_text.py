@@ -6,7 +6,7 @@ from rooflight.analysis.timeline.framework import Framework
 from rooflight.core.frames import without_folders
 from rooflight.core.schemas.model import MemoryEntry, ModuleEntry, StageEntry
 from rooflight.core.schemas.report import ReportDocument, Totals
-from rooflight.core.terminal import WIDTH, table, wrap
+from rooflight.core.terminal import USUAL_WIDTH, table, width, wrap
 from rooflight.core.text import format_bytes, format_flops, format_share, format_us, shorten
 from rooflight.report.labels import bound_label, row_label, short_name
 
@@ -101,7 +101,7 @@ def model_lines(report: ReportDocument) -> list[str]:
     shares = ", ".join(
         f"{stage['name']} {format_share(computing_us(stage) / total)}" for stage in stages
     )
-    if len(shares + what) < WIDTH - _LABEL - len(" of the "):
+    if len(shares + what) < width() - _LABEL - len(" of the "):
         shares += f" of the {what}"
     lines = {
         "Rate": "; ".join(throughput_words(report["totals"])),
@@ -111,7 +111,8 @@ def model_lines(report: ReportDocument) -> list[str]:
     }
     if slowest := slowest_module(report["modules"]):
         share = f" takes {format_share(slowest[1])} of the {what} (--by module)"
-        lines["Module"] = shorten(module_label(slowest[0]), WIDTH - _LABEL - len(share)) + share
+        room = max(width(), USUAL_WIDTH) - _LABEL - len(share)
+        lines["Module"] = shorten(module_label(slowest[0]), room) + share
     return [
         line
         for label, text in lines.items()
@@ -148,7 +149,7 @@ def by_module(report: ReportDocument) -> list[str]:
     for module in report["modules"]:
         rows.append(
             (
-                shorten(" " * min(module["depth"], 12) + module_label(module), 37),
+                " " * min(module["depth"], 12) + module_label(module),
                 format_us(module["gpu_us"]),
                 _share(module["gpu_us"], total),
                 _flops(module["flops"]),
@@ -157,7 +158,7 @@ def by_module(report: ReportDocument) -> list[str]:
             )
         )
     note = "Each line includes the lines indented under it, and its backward work."
-    return [*table(rows, "<37 >7 >6 >11 >7 >7", gap=1), note]
+    return [*table(rows, "<37~ >7 >6 >11 >7 >7", gap=1), *wrap(note)]
 
 
 def by_stage(report: ReportDocument) -> list[str]:
@@ -182,7 +183,7 @@ def by_stage(report: ReportDocument) -> list[str]:
         note += f" Of the {worker}, {format_us(communication)} is collectives."
     if len(report["stages"]) == 1:
         note = "The trace does not tell the stages. That takes ops, outside any graph replay."
-    return [*table(rows, "< > > > > >"), note]
+    return [*table(rows, "< > > > > >"), *wrap(note)]
 
 
 def by_op(report: ReportDocument) -> list[str]:
@@ -194,7 +195,7 @@ def by_op(report: ReportDocument) -> list[str]:
     rows: list[tuple[object, ...]] = [("Op", "calls", "time", "share", "bound", "of roof")]
     rows += [
         (
-            shorten(row_label(op), 41),
+            row_label(op),
             f"{op['typical_calls'] / steps:,.1f}".removesuffix(".0"),
             format_us(op["typical_us"] / steps),
             _share(op["typical_us"], total),
@@ -203,7 +204,7 @@ def by_op(report: ReportDocument) -> list[str]:
         )
         for op in ops
     ]
-    return table(rows, "<41 >6 >7 >6 <7 >7", gap=1)
+    return table(rows, "<41~ >6 >7 >6 <7 >7", gap=1)
 
 
 def by_memory(report: ReportDocument) -> list[str]:
@@ -212,20 +213,22 @@ def by_memory(report: ReportDocument) -> list[str]:
             return wrap(
                 "The profile has no memory events. Only JAX's default GPU allocator writes them."
             )
-        return ["The trace has no memory events of its device. Record with profile_memory=True."]
+        return wrap(
+            "The trace has no memory events of its device. Record with profile_memory=True."
+        )
     rows: list[tuple[object, ...]] = [("Live", "blocks", "op", "place")]
     rows += [
         (
             format_bytes(entry["bytes"]),
             entry["blocks"],
             shorten(short_name(entry["op"] or "-"), 20),
-            shorten(without_folders(entry["where"] or entry["module"] or entry["stage"]), 43),
+            without_folders(entry["where"] or entry["module"] or entry["stage"]),
         )
         for entry in memory["at_peak"]
     ]
     if memory["earlier_bytes"]:
         rows.append((format_bytes(memory["earlier_bytes"]), "", "-", "before the recording"))
-    lines = table(rows, "> > < <", gap=1) if rows[1:] else []
+    lines = table(rows, "> > < <12~", gap=1) if rows[1:] else []
     return [*wrap(f"Memory: {memory_words(memory)}."), *lines]
 
 

@@ -1,4 +1,4 @@
-"""The one-screen summary: 80 columns, no colour needed."""
+"""The one-screen summary, with no colour needed."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ from rooflight.core.schemas.report import (
     Saving,
 )
 from rooflight.core.schemas.sections import WhatIfEntry
-from rooflight.core.terminal import WIDTH, table, wrap, wrap_command
+from rooflight.core.terminal import table, width, wrap, wrap_command
 from rooflight.core.text import counted, format_share, format_us, shorten
 from rooflight.findings.ranking import TOP
 from rooflight.report.labels import (
@@ -29,7 +29,7 @@ from rooflight.report.labels import (
 from rooflight.report.sections import section_lines
 from rooflight.report.trace.model_text import RECORD_MEMORY, TABLES, is_of_jax, model_lines
 
-_BAR = 28
+_BAR, _BESIDE_THE_BAR = 28, 49
 _TOP_OPS, _FEWEST_OPS = 5, 2
 _SCREEN = 50
 
@@ -111,10 +111,10 @@ def findings_lines(
         gain = "" if finding["saving_us"] is None else f": {gain_words(finding)}"
         gain += range_words(finding["saving_range_us"])
         noted = "".join(f" {marks[text]}" for text in finding["caveats"])
-        lines.append(f"{number}. {finding['rule']}{gain}{noted}")
-        place = shorten(without_folders(finding["where"]), WIDTH - 8)
+        lines += wrap(f"{finding['rule']}{gain}{noted}", " " * 3, f"{number}. ")
+        place = shorten(without_folders(finding["where"]), width() - 8)
         if module := finding.get("module"):
-            place = shorten(f"{place}, in {module.rpartition('/')[2]}", WIDTH - 8)
+            place = shorten(f"{place}, in {module.rpartition('/')[2]}", width() - 8)
         lines += wrap(f"{finding['title']}. {finding['evidence']}", " " * 8, "   Why  ")
         lines += [f"   At   {place}", *wrap(finding["action"], " " * 8, "   Fix  ")]
         if command := reproduce_command(finding, report):
@@ -148,12 +148,13 @@ def budget_lines(budget: Budget, *, on_cpu: bool = False, unit: str = "window") 
     window, labels = sum(budget.values()), cause_labels(on_cpu=on_cpu)
     if not window:
         return []
+    bar = min(max(width() - _BESIDE_THE_BAR, 0), _BAR)
     rows = [
         (
             f"  {labels[cause]}",
             format_us(us),
             format_share(us / window),
-            " " + "#" * round(_BAR * us / window),
+            " " + "#" * round(bar * us / window),
         )
         for cause, us in budget.items()
         if us
@@ -177,14 +178,14 @@ def _top_ops(report: ReportDocument, count: int) -> list[str]:
             roof = f"~{roof}"
         rows.append(
             (
-                f"  {shorten(row_label(op), 46)}",
+                f"  {row_label(op)}",
                 op["own_calls"],
                 format_share(op["own_us"] / total),
                 f" {bound_label(op['bound'])}",
                 f"{roof}!" if op["flag"] else roof,
             )
         )
-    lines = table(rows, "<48 >6 >5 <8 >7", gap=1)
+    lines = table(rows, "<48~ >6 >5 <8 >7", gap=1)
     return lines + [
         f"  ! {flag}" for flag in dict.fromkeys(op["flag"] for op in own[:count]) if flag
     ]
