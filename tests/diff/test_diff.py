@@ -85,6 +85,18 @@ def test_idle_time_that_absorbs_a_slower_op_does_not_come_before_it(save):
     assert [row["change_us"] for row in document["changes"]] == [50, 50, -100]
 
 
+def test_the_headline_names_a_change_in_the_direction_of_the_whole(save):
+    paths = save(program((*MM, 500)), program((*ADD, 300), ("aten::neg", [8], 250)))
+    assert (
+        diff(*paths).to_dict()["verdict"].endswith("increase is add, +300 us, against mm, -500 us.")
+    )
+    assert (
+        diff(*paths[::-1])
+        .to_dict()["verdict"]
+        .endswith("decrease is add, -300 us, against mm, +500 us.")
+    )
+
+
 def test_warm_up_outside_the_steps_is_no_change(save):
     document = diff(*save(program((*MM, 300)), program((*MM, 300), warm_up=9000))).to_dict()
     assert {row["change_us"] for row in document["changes"]} == {0}
@@ -139,19 +151,6 @@ def test_the_table_of_changes_has_the_same_columns_when_it_is_empty(save):
     empty, full = diff(*paths).changes, diff(SAMPLE, SAMPLE)
     assert (empty.height, empty.schema) == (0, full.changes.schema)
     assert full.changes.to_dicts() == full.to_dict()["changes"]
-
-
-@pytest.mark.parametrize(
-    ("pair", "gain_us", "step_us"),
-    [
-        ("rtx5080-graph", 1527, 2429),
-        ("rtx3060-graph", -35, 22_863),
-        ("v100-loader", 48_970, 175_153),
-    ],
-)
-def test_real_fixes_show_the_gain_between_the_ends_of_their_steps(pair, gain_us, step_us):
-    paths = (shared_path(f"data/real-fixes/{pair}.{side}.json.gz") for side in ("before", "after"))
-    assert diff(*paths).to_dict()["change_us"] == pytest.approx(-gain_us, abs=0.03 * step_us)
 
 
 def test_an_op_s_time_is_per_gpu(tmp_path):

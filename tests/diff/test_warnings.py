@@ -58,3 +58,15 @@ def test_only_another_program_is_called_another_workload(tmp_path, after, doubte
     before = _running(tmp_path, "a.json", ("aten::relu", "first", 100), ("my::slow", "second", 900))
     found = diff(before, _running(tmp_path, "b.json", *after)).to_dict()
     assert any("same workload" in text for text in found["warnings"]) == doubted
+
+
+@pytest.mark.parametrize(("more", "doubted"), [(0, False), (900, True)])
+def test_the_same_ops_at_other_sizes_must_make_up_both_programs(tmp_path, more, doubted):
+    t = TraceBuilder()
+    with t.step():
+        t.kernel("aten::relu", [64], dur=100, name="first")
+        t.kernel("my::other", [64], dur=1 + more, name="third")
+        t.sync()
+    before = _running(tmp_path, "a.json", ("aten::relu", "first", 100))
+    found = diff(before, t.save(tmp_path)).to_dict()
+    assert any("same workload" in text for text in found["warnings"]) == doubted

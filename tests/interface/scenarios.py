@@ -18,6 +18,7 @@ from shapes.builders import bench_record, graph, save, shape
 from support.gguf_models import write_model
 from support.model_traces import layered_model
 from support.needs import ROOT, library, program
+from support.traces import TraceBuilder
 
 SCENARIOS = {}
 RECORDING = ROOT / "tests/samples/recording/v1.json"
@@ -97,6 +98,9 @@ def diff(run, folder):
     before, after = inputs.changed_pair(folder)
     yield run("diff", before, after, "--fail-above", 1000)
     yield run("diff", before, inputs.without_steps(folder))
+    other = TraceBuilder()
+    other.kernel("aten::neg", [8], dur=5, name="neg")
+    yield run("diff", before, other.save(folder, "other.json"))
     sides = layered_model().save(folder, "a.json"), layered_model(mlp_us=9).save(folder, "b.json")
     yield run("diff", *sides)
 

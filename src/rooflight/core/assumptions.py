@@ -95,6 +95,18 @@ SLOW_BEYOND_RANGE = 1.4
 # about this much longer, although a table's time includes the gap to the next kernel.
 COLD_KERNEL_NS = 2_500
 
+# Whether a fix worked. These are judgements. A finding is gone once no more than the first share
+# of it is left, and unchanged from the second on.
+GONE_BELOW, UNCHANGED_FROM = 0.1, 0.75
+# Work that is unchanged is hidden if less than this share of its gain is left.
+HIDDEN_BELOW = 0.5
+# A rule may lose sight of ops, as in a graph. So it is believed that there is less to gain only if
+# the ops' measured time fell by this share of that.
+LEAST_MEASURED_SHARE = 0.25
+# Host work counts only in long stretches, and each trace has its own limit for long. Stretches
+# under this many times that limit may drop out of sight in another trace.
+BRIEF_STRETCH_FACTOR = 3
+
 # The share of a GPU's stated memory that tensors can fill. A judgement: error correction, the
 # runtime and the allocator's gaps take the rest.
 USABLE_MEMORY = 0.9

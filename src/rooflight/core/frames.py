@@ -42,6 +42,12 @@ def without_folders(frame: str) -> str:
     return f"{file}({found['line']}): {found['function']}"
 
 
+def without_line(frame: str) -> str:
+    """What stays of a frame when its file is edited."""
+    found = _PYTHON_FRAME.fullmatch(frame)
+    return f"{found['file']}: {found['function']}" if found else frame
+
+
 def function_name(frame: str) -> str:
     """The function of a frame; any other name as it is."""
     found = _PYTHON_FRAME.fullmatch(frame)

@@ -37,6 +37,8 @@ class Finding:
     action_alone: str | None = None
     # Tells the findings of one rule apart, and is the same on every rank of a job.
     identity: tuple[str, ...] = ()
+    # Which fix it is, where a rule has several. In `diff`, one never stands in for another.
+    variant: str = ""
     # The fix, which the ranking replays. None for a finding that has no gain to predict.
     edit: Edit | None
     # The fix at its worst and at its best. By default, see core/assumptions.py.

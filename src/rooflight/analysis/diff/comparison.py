@@ -10,6 +10,8 @@ from rooflight.core.text import shorten
 BUSY = (Cause.COMPUTE.key, Cause.EXPOSED_COMMUNICATION.key, Cause.EXPOSED_COPIES.key)
 # Mean steps compare while each phase's share of the steps differs by no more than this.
 _PHASE_TOLERANCE = 0.02
+# Below this share of the time in ops that both run, they are hardly the same program.
+_ALIKE = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,20 @@ class Comparison:
     # Why the means of all steps are compared, if the typical steps are others.
     why_all_steps: str | None = None
 
+    @property
+    def are_alike(self) -> bool:
+        """A fix may replace most of one side's ops, or else change the shapes of all."""
+
+        def shares(*matches: Match) -> list[float]:
+            changes = [*self.ops, *self.unmatched]
+            common = _total([change for change in changes if change.pair.match in matches])
+            whole = _total(changes)
+            parts = (common.before_us, whole.before_us), (common.after_us, whole.after_us)
+            return [part / total if total else 0.0 for part, total in parts]
+
+        close = Match.SAME, Match.SIMILAR, Match.KERNEL
+        return max(*shares(*close), min(shares(*close, Match.OP, Match.FAMILY))) >= _ALIKE
+
 
 def compare(before: Side, after: Side) -> Comparison:
     """Both sides go by their typical step, or else both by the mean of all their steps."""
@@ -71,6 +87,7 @@ def _compare(before: Side, after: Side) -> Comparison:
         *([op for op in side.ops if op.own_calls] for side in (before, after)),
         per_step=obstacle is None,
         same_device=before.device_name is not None and before.device_name == after.device_name,
+        steps=(before.gpu_steps, after.gpu_steps),
     )
     if obstacle:
         return _per_call(before, after, pairs, obstacle)
@@ -127,7 +144,7 @@ def _per_step(before: Side, after: Side, pairs: list[Pair]) -> Comparison:
         for cause in old_budget | new_budget
     }
     # The budget is a mean over the GPUs, while an op's time is their sum.
-    old, new = (len(side.whole_steps) * side.gpus for side in (before, after))
+    old, new = before.gpu_steps, after.gpu_steps
     ops = [
         OpChange(
             _time(pair.before) / old,

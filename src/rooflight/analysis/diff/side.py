@@ -26,6 +26,13 @@ _BESIDE_THE_POINT = {
 _WRITE_AGAIN = "Write it again with `rooflight report TRACE --json FILE`."
 
 
+class Kernel(msgspec.Struct, frozen=True):
+    op_row: int
+    kernel: str
+    launches: _Count
+    gpu_us: _Time
+
+
 class Op(msgspec.Struct, frozen=True):
     name: str
     # Of the steps alone: not the warm-up, nor what was launched before the recording.
@@ -36,6 +43,50 @@ class Op(msgspec.Struct, frozen=True):
     kernel: str = ""
     typical_calls: _Count | None = None
     typical_us: _Time | None = None
+    calls: _Count = 0
+    launches: _Count = 0
+    # Filled in from the rest of the report: its place in `ops`, and its part of `op_kernels`.
+    row: int = -1
+    typical_kernels: tuple[Kernel, ...] = ()
+
+    @property
+    def is_bare_kernel(self) -> bool:
+        """No op is known for it, as in a graph's replay."""
+        return self.name == self.kernel and (not self.shape or self.family == "copy")
+
+    def by_kernel(self) -> list["Op"]:
+        """A row for each of its kernels, whose calls are that kernel's launches."""
+        total_us = sum(part.gpu_us for part in self.typical_kernels)
+        if not (total_us and self.typical_calls):
+            return [self]
+        return [
+            replace(
+                self,
+                kernel=part.kernel,
+                own_us=self.own_us * part.gpu_us / total_us,
+                own_calls=max(round(self.own_calls * part.launches / self.typical_calls), 1),
+                launches=self.calls,
+                typical_kernels=(),
+            )
+            for part in self.typical_kernels
+        ]
+
+
+class Fix(msgspec.Struct, frozen=True):
+    """A candidate or, of a report without candidates, a finding."""
+
+    rule: str
+    title: str = ""
+    where: str = ""
+    variant: str = ""
+    identity: tuple[str, ...] = ()
+    listed: bool = True
+    saving_us: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
+    removes_gpu_us: _Time = 0.0
+    removes_host_us: _Time = 0.0
+    removes_waits: _Time = 0.0
+    in_brief_stretches: bool = False
+    op_rows: tuple[int, ...] = ()
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -58,6 +109,10 @@ class _Trace(msgspec.Struct, frozen=True):
     has_timeline: bool = True
 
 
+class _Replay(msgspec.Struct, frozen=True):
+    dispatch_us: _Time | None = None
+
+
 class _Device(msgspec.Struct, frozen=True):
     name: str | None = None
     name_in_trace: str | None = None
@@ -75,12 +130,22 @@ class Side(msgspec.Struct, frozen=True):
     steps: list[Step]
     trace: _Trace = _Trace()
     device: _Device = _Device()
+    replay: _Replay = _Replay()
     devices: list[dict[str, object]] = field(default_factory=list)
     # Only those that bear on measured times.
     warnings: list[str] = field(default_factory=list)
     warning_kinds: list[str] | None = None
     step_budget: dict[str, _Time] | None = None
     modules: list[Module] = field(default_factory=list)
+    op_kernels: list[Kernel] = field(default_factory=list)
+    findings: list[Fix] = field(default_factory=list)
+    # A report of the first release has none.
+    candidates: list[Fix] | None = None
+    not_checked: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def fixes(self) -> list[Fix]:
+        return self.findings if self.candidates is None else self.candidates
 
     @property
     def device_name(self) -> str | None:
@@ -93,6 +158,11 @@ class Side(msgspec.Struct, frozen=True):
     @property
     def whole_steps(self) -> list[Step]:
         return [step for step in self.steps if not step.partial]
+
+    @property
+    def gpu_steps(self) -> int:
+        """How many times the ops' totals hold one GPU's step, or its window without steps."""
+        return max(len(self.whole_steps), 1) * self.gpus
 
     @property
     def phases(self) -> Counter[str | None]:
@@ -144,7 +214,13 @@ def side_of(report: object) -> Side:
     else:
         phrases = _BESIDE_THE_POINT.values()
         kept = [text for text in side.warnings if not any(phrase in text for phrase in phrases)]
-    return replace(side, warnings=kept, warning_kinds=None)
+    kernels = defaultdict(list)
+    for kernel in side.op_kernels:
+        kernels[kernel.op_row].append(kernel)
+    ops = [
+        replace(op, row=row, typical_kernels=tuple(kernels[row])) for row, op in enumerate(side.ops)
+    ]
+    return replace(side, ops=ops, warnings=kept, warning_kinds=None)
 
 
 def _checked(report: object) -> Side:

@@ -86,6 +86,31 @@ class Check(TypedDict):
     passed: bool
 
 
+class Named(TypedDict):
+    rule: str
+    title: str
+    where: str
+
+
+class OutcomeEntry(Named):
+    """What has become of a finding of BEFORE."""
+
+    status: str
+    predicted_us: float | None
+    remaining_us: float | None
+    work_left: float | None
+    ops_before_us: float | None
+    ops_after_us: float | None
+    # Null unless they differ.
+    after_title: str | None
+    after_where: str | None
+    why_unknown: str | None
+
+
+class NewFinding(Named):
+    saving_us: float | None
+
+
 class DiffDocument(Stamped, Times):
     """With --fail-above, the command adds `check`."""
 
@@ -97,6 +122,8 @@ class DiffDocument(Stamped, Times):
     verdict: str
     change_share: float | None
     matched_share: float | None
+    findings: list[OutcomeEntry]
+    new_findings: list[NewFinding]
     causes: list[CauseEntry]
     changes: list[ChangeEntry]
     by_op: list[OpTotal]

@@ -103,6 +103,23 @@ class FindingEntry(Saving):
     delay_us: NotRequired[float]
 
 
+class CandidateEntry(TypedDict):
+    """A fix that a rule tried, whether or not it gains enough to be a finding."""
+
+    rule: str
+    variant: str
+    identity: list[str]
+    title: str
+    where: str
+    listed: bool
+    saving_us: float | None
+    removes_gpu_us: float
+    removes_host_us: float
+    removes_waits: float
+    in_brief_stretches: bool
+    op_rows: list[int]
+
+
 class Combined(Saving):
     findings: int
 
@@ -114,6 +131,7 @@ class ReplayEntry(TypedDict):
     p95_start_error_us: float | None
     launch_latency_us: float | None
     gap_us: float | None
+    dispatch_us: float | None
     inferred_waits: int
 
 
@@ -144,6 +162,13 @@ class BlockingEntry(TypedDict):
 
 class UnmodelledEntry(TypedDict):
     reason: str
+    gpu_us: float
+
+
+class OpKernel(TypedDict):
+    op_row: int
+    kernel: str
+    launches: int
     gpu_us: float
 
 
@@ -191,6 +216,7 @@ class Overview(TypedDict):
 
 class ReportDocument(Stamped, Overview, Sections):
     rooflight: str
+    candidates: list[CandidateEntry]
     combined: Combined
     replay: ReplayEntry
     steps: list[StepEntry]
@@ -198,6 +224,7 @@ class ReportDocument(Stamped, Overview, Sections):
     blocking_calls: list[BlockingEntry]
     unmodelled: list[UnmodelledEntry]
     ops: list[OpEntry]
+    op_kernels: list[OpKernel]
     stages: list[StageEntry]
     modules: list[ModuleEntry]
     memory: MemoryEntry | None

@@ -197,6 +197,7 @@ class _Alike:
             remedy=f"hiding the {self._word}",
             action_alone="Report on all ranks together to see whether one is late.",
             identity=(rows["kind"][0], self._need.name),
+            variant=rows["kind"][0],
             edit=edit,
             launches=self._launches,
             details=(*self._by_message(), *how),

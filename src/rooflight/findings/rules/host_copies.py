@@ -139,6 +139,7 @@ class _Site:
             action=subject.advise(need),
             remedy=remedy,
             identity=(without_folders(place), noun, need.name),
+            variant=f"{noun} {need.name}",
             edit=edit,
             idle_ns=self.idle_ns + self.exposed_ns,
             launches=self._launches,

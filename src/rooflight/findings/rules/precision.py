@@ -239,6 +239,7 @@ def _finding(
         evidence=evidence,
         action=action,
         remedy=f"computing in {name}",
+        variant=chosen.precision,
         edit=chosen.edit,
         least=Edit(
             launches, chosen.durations_ns[:, 1], host_factor=_with_casts_on_host(subject, chosen)

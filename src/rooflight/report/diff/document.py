@@ -7,6 +7,7 @@ from typing import TypeVar
 from rooflight.analysis.diff.comparison import BUSY, Comparison, OpChange, Part
 from rooflight.analysis.diff.matching import Match, Pair
 from rooflight.analysis.diff.modules import module_changes
+from rooflight.analysis.diff.outcomes import outcomes_of
 from rooflight.analysis.diff.side import Op, Side
 from rooflight.core.documents import stamp
 from rooflight.core.schemas.diff import (
@@ -23,10 +24,9 @@ from rooflight.core.schemas.diff import (
 )
 from rooflight.core.text import counted, format_ns, format_share
 from rooflight.core.version import __version__
+from rooflight.report.diff.findings import new_finding_json, outcome_json
 from rooflight.report.labels import short_name
 
-# Below this share of each side's time in ops that both run, they are hardly the same program.
-_ALIKE = 0.5
 _NOTABLE_SHIFT = 0.02
 
 Change = TypeVar("Change", ChangeEntry, OpTotal)
@@ -35,6 +35,7 @@ Change = TypeVar("Change", ChangeEntry, OpTotal)
 def build_diff(comparison: Comparison, paths: tuple[str, str]) -> DiffDocument:
     whole = comparison.whole
     changes = _changes(comparison)
+    outcomes, new_findings = outcomes_of(comparison)
     document: DiffDocument = {
         **stamp(),
         "rooflight": __version__,
@@ -46,6 +47,8 @@ def build_diff(comparison: Comparison, paths: tuple[str, str]) -> DiffDocument:
         **_times(whole),
         "change_share": round(whole.change_us / whole.before_us, 9) if whole.before_us else None,
         "matched_share": _matched_share(comparison),
+        "findings": list(map(outcome_json, outcomes)),
+        "new_findings": list(map(new_finding_json, new_findings)),
         "causes": _causes(comparison),
         "changes": changes,
         "by_op": _by_op(changes),
@@ -116,9 +119,13 @@ def _described(ops: list[Op], match: Match) -> tuple[str, str, str]:
     """The name, shape and main kernel of one side's rows."""
     if match == Match.FAMILY:
         return f"{ops[0].family} kernels", "", ops[0].kernel
+    if match == Match.KERNEL:
+        ops = [op for op in ops if not op.is_bare_kernel] or ops
     shapes = {op.shape for op in ops}
     shape = counted(len(shapes), "shape") if shapes - {ops[0].shape} else ops[0].shape
-    return ops[0].name, shape, ops[0].kernel
+    names = sorted({op.name for op in ops}) if match == Match.KERNEL else [ops[0].name]
+    name = names[0] if len(names) == 1 else ", ".join(map(short_name, names))
+    return name, shape, ops[0].kernel
 
 
 def _subject(pair: Pair) -> Subject:
@@ -250,23 +257,6 @@ def _matched_share(comparison: Comparison) -> float | None:
     return round(matched / total, 6) if total else None
 
 
-def _are_alike(comparison: Comparison) -> bool:
-    """A fix may replace most of one side's ops, and a graph shows the same kernels without ops."""
-    changes = (*comparison.ops, *comparison.unmatched)
-    before = [(c.pair.before, bool(c.pair.after), c.before_us) for c in changes]
-    after = [(c.pair.after, bool(c.pair.before), c.after_us) for c in changes]
-    for own, other in ((before, after), (after, before)):
-        kernels = {op.kernel for ops, _, _ in other for op in ops}
-        common = sum(
-            us
-            for ops, matched, us in own
-            if matched or any(not op.shape and op.kernel in kernels for op in ops)
-        )
-        if common and common >= _ALIKE * sum(us for _, _, us in own):
-            return True
-    return False
-
-
 def is_zero(us: float) -> bool:
     """Under half a nanosecond is no time, and no change."""
     return abs(us) < 5e-4
@@ -290,11 +280,24 @@ def _verdict(document: DiffDocument) -> str:
     else:
         part = "" if share is None else f" ({format_share(abs(share))})"
         amount = f"{format_ns(abs(change) * 1000)}{part} {'longer' if change > 0 else 'less'}"
-    top = next(iter(document["by_op"]), None)
-    if top is None or is_zero(top["change_us"]):
-        return f"{subject} {amount}."
-    largest = f"{short_name(top['name'])[:60]}, {format_change(top['change_us'])}"
-    return f"{subject} {amount}; the largest change is {largest}."
+    return f"{subject} {amount}{_largest_change(document)}."
+
+
+def _largest_change(document: DiffDocument) -> str:
+    """The largest in the direction of the whole, and any larger one against it."""
+
+    def named(row: OpTotal) -> str:
+        return f"{short_name(row['name'])[:60]}, {format_change(row['change_us'])}"
+
+    whole = document["change_us"]
+    moved = [row for row in document["by_op"] if not is_zero(row["change_us"])]
+    along = [row for row in moved if is_zero(whole) or row["change_us"] * whole > 0]
+    if not along:
+        return ""
+    if along[0] is moved[0]:
+        return f"; the largest change is {named(along[0])}"
+    noun = "increase" if whole > 0 else "decrease"
+    return f"; the largest {noun} is {named(along[0])}, against {named(moved[0])}"
 
 
 def _busy_shift(document: DiffDocument) -> str:
@@ -317,7 +320,7 @@ def _warnings(comparison: Comparison, document: DiffDocument) -> list[str]:
     ]
     if comparison.why_all_steps:
         warnings.append(f"{comparison.why_all_steps}, so all steps count, slow ones included")
-    if document["matched_share"] is not None and not _are_alike(comparison):
+    if document["matched_share"] is not None and not comparison.are_alike:
         warnings.append(
             f"only {format_share(document['matched_share'])} of the op time is in ops that both "
             "traces run: check that they are of the same workload"

@@ -1,7 +1,8 @@
 """How the rows of a diff are worded, in the terminal and in the HTML alike."""
 
-from rooflight.core.schemas.diff import CallTimes, DiffDocument, SideEntry, Subject
-from rooflight.core.text import counted, format_ns, format_share
+from rooflight.analysis.diff.outcomes import Status
+from rooflight.core.schemas.diff import CallTimes, DiffDocument, OutcomeEntry, SideEntry, Subject
+from rooflight.core.text import counted, format_ns, format_share, format_us
 from rooflight.report.labels import cause_labels, short_name
 
 
@@ -21,6 +22,8 @@ def cause_label(document: DiffDocument, cause: str) -> str:
 
 def detail(change: Subject) -> str:
     """What tells a row from the others of its op: its shape, else its kernel."""
+    if change["match"] == "kernel" and change["shape"] and change["kernel"] != change["name"]:
+        return f"{change['shape']} in {short_name(change['kernel'] or '')}"
     if change["shape"] or not change["kernel"] or change["match"] == "family":
         return change["shape"] or ""
     if change["kernel"] != change["name"]:
@@ -39,3 +42,22 @@ def call_change(change: CallTimes) -> str:
 
 def signed_share(share: float) -> str:
     return "0%" if abs(share) < 1e-9 else ("+" if share > 0 else "-") + format_share(abs(share))
+
+
+def outcome_note(finding: OutcomeEntry) -> str:
+    """What the status of a finding rests on, where its two figures do not say it."""
+    status, left = finding["status"], finding["work_left"]
+    before, after = finding["ops_before_us"], finding["ops_after_us"]
+    notes = []
+    if why := finding["why_unknown"]:
+        notes.append(f"{why[:1].upper()}{why[1:]}.")
+    if status == Status.HIDDEN:
+        notes.append("Not fixed: the work is still there, but the step waits less for it.")
+    if status == Status.REDUCED and left is not None:
+        notes.append(f"{format_share(left)} of the work is still there.")
+    if status != Status.REMAINS and before is not None and after is not None:
+        now = f"now take {format_us(after)}" if after else "no longer run"
+        notes.append(f"Its ops took {format_us(before)} and {now}.")
+    if status in (Status.REMAINS, Status.REDUCED) and finding["after_title"]:
+        notes.append(f"Now: {finding['after_title']}.")
+    return " ".join(notes)

@@ -1,24 +1,36 @@
 """A diff on one screen, with no colour needed."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
+from rooflight.core.frames import without_folders
 from rooflight.core.schemas.diff import ChangeEntry, DiffDocument, SideEntry, Subject, Times
 from rooflight.core.terminal import table, width, wrap
-from rooflight.core.text import counted, format_ns, format_share
+from rooflight.core.text import counted, format_ns, format_share, shorten
 from rooflight.report.diff.document import Change, format_change, is_zero, summed
-from rooflight.report.diff.labels import call_change, cause_label, detail, side_label, signed_share
+from rooflight.report.diff.labels import (
+    call_change,
+    cause_label,
+    detail,
+    outcome_note,
+    side_label,
+    signed_share,
+)
 from rooflight.report.labels import short_name
 
 _TOP_OPS, _TOP_ROWS = 5, 8
 _TOP_MODULES = 3
+_TOP_FINDINGS, _TOP_NEW = 8, 3
 _MARKS = {"added": "new: ", "removed": "gone: "}
 
 
 def diff_summary(document: DiffDocument) -> str:
     blocks = [
         [*_heading(document), *wrap(document["verdict"])],
+        _findings(document),
+        _new_findings(document),
         *(_per_step(document) if document["per"] == "step" else _per_call(document)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -49,6 +61,40 @@ def _heading(document: DiffDocument) -> list[str]:
 
 def time_cells(part: Times) -> list[str]:
     return [_time(part["before_us"]), _time(part["after_us"]), format_change(part["change_us"])]
+
+
+def _gain(us: float | None) -> str:
+    return "-" if us is None else _time(us)
+
+
+def _findings(document: DiffDocument) -> list[str]:
+    findings = document["findings"]
+    shown = findings[:_TOP_FINDINGS]
+    if not shown:
+        return []
+    rows = [
+        [row["title"], _gain(row["predicted_us"]), _gain(row["remaining_us"]), row["status"]]
+        for row in shown
+    ]
+    header, *body = _block(["Findings of BEFORE", "predicted", "remaining", "now"], rows)
+    lines, titles = [header], Counter(row["title"] for row in shown)
+    for line, finding in zip(body, shown, strict=True):
+        note = outcome_note(finding)
+        if titles[finding["title"]] > 1:
+            note = f"At {shorten(without_folders(finding['where']), 72)}. {note}".strip()
+        lines += [line, *(wrap(note, " " * 4, " " * 4) if note else [])]
+    if rest := Counter(finding["status"] for finding in findings[_TOP_FINDINGS:]):
+        statuses = ", ".join(f"{status} {count}" for status, count in rest.items())
+        lines += wrap(f"{counted(rest.total(), 'other')}: {statuses}", " " * 4, "  ")
+    return lines
+
+
+def _new_findings(document: DiffDocument) -> list[str]:
+    findings = document["new_findings"]
+    rows = [[row["title"], _gain(row["saving_us"])] for row in findings[:_TOP_NEW]]
+    if rest := findings[_TOP_NEW:]:
+        rows.append([counted(len(rest), "other"), ""])
+    return _block(["Listed only for AFTER", "predicted"], rows) if rows else []
 
 
 def call_cells(row: ChangeEntry) -> list[str]:

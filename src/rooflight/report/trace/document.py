@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import polars as pl
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes.blocking import blocking_calls, blocking_sites
@@ -17,6 +18,7 @@ from rooflight.core.schemas.report import (
     BlockingEntry,
     DeviceEntry,
     OpEntry,
+    OpKernel,
     ReplayEntry,
     ReportDocument,
     UnmodelledEntry,
@@ -27,6 +29,7 @@ from rooflight.core.trace import Mask, ints, step_at
 from rooflight.core.version import __version__
 from rooflight.findings.ranking import Ranking
 from rooflight.report.sections import build_sections
+from rooflight.report.trace.candidates import candidates_json, dispatch_us
 from rooflight.report.trace.findings import finding_json, saving_json
 from rooflight.report.trace.memory import memory_json
 from rooflight.report.trace.model import modules_json, stages_json
@@ -65,6 +68,7 @@ def build_document(analysis: Analysis, ranking: Ranking) -> ReportDocument:
         "budget": budget_json(analysis.budget.split_ns().values()),
         "step_budget": budget_json(analysis.step.by_cause_ns.values()),
         "findings": [finding_json(analysis, ranked) for ranked in ranking.findings],
+        "candidates": candidates_json(analysis, ranking),
         "combined": {
             "findings": len(ranking.top),
             **saving_json(analysis, ranking.combined_saving_ns),
@@ -76,6 +80,7 @@ def build_document(analysis: Analysis, ranking: Ranking) -> ReportDocument:
         "blocking_calls": _blocking(analysis),
         "unmodelled": _unmodelled(analysis.work.rows),
         "ops": _ops(analysis),
+        "op_kernels": _op_kernels(analysis),
         "stages": stages_json(analysis),
         "modules": modules_json(analysis),
         "memory": memory_json(analysis),
@@ -115,6 +120,20 @@ def _ops(analysis: Analysis) -> list[OpEntry]:
 
     counts = calls_and_time(analysis.window.own), calls_and_time(analysis.typical.launches)
     return [_op(row, analysis.device, *both) for row, *both in zip(work.rows, *counts, strict=True)]
+
+
+def _op_kernels(analysis: Analysis) -> list[OpKernel]:
+    """Of the rows that make several launches a call, or not always the same one."""
+    work = analysis.work
+    launches = analysis.trace.launches.select("name", "dur_ns", row=work.row_of)
+    launches = launches.filter(analysis.typical.launches, pl.col("row") >= 0)
+    each = launches.group_by("row", "name").agg(pl.col("dur_ns").sum(), count=pl.len())
+    each = each.with_columns(several=pl.len().over("row") > 1).sort("row", "name")
+    return [
+        {"op_row": row, "kernel": name, "launches": count, "gpu_us": us(ns)}
+        for row, name, ns, count, several in each.iter_rows()
+        if several or work.rows[row].launches > work.rows[row].calls
+    ]
 
 
 def _op(
@@ -167,6 +186,7 @@ def _replay(analysis: Analysis) -> ReplayEntry:
         "p95_start_error_us": us(accuracy.p95_start_error_ns) if accuracy else None,
         "launch_latency_us": us(analysis.latencies.launch) if accuracy else None,
         "gap_us": us(analysis.latencies.gap) if accuracy else None,
+        "dispatch_us": dispatch_us(analysis),
         "inferred_waits": len(analysis.waits.inferred),
     }
 
