@@ -40,6 +40,11 @@ def test_the_reference_cases(name, flops, facts):
     row = document["ops"][0]
     assert row["flops"] == flops * row["calls"]
     assert {key: row[key] for key in facts} == facts
+    if row["peak"]:
+        peak = document["device"]["peak_tflops"][row["peak"]]
+        at_peak_us = sum(op["flops"] for op in document["ops"]) / (peak * 1e6)
+        totals = document["totals"]
+        assert totals["mfu"] == pytest.approx(at_peak_us / totals["window_us"], rel=0.02)
     # Only the INT8 product really is slow.
     assert any(found["rule"] == "below-roof" for found in document["findings"]) == (
         name == "int8-matmul"
@@ -232,6 +237,20 @@ def test_marlin_packs_by_its_number_of_bits(bits):
     arguments = "bf16[8192,4096]", *weights, None, None, *routing, *workspace
     found = cost("sglang::fused_marlin_moe", *arguments)
     assert (found.flops, found.precision) == (2 * ONE_EXPERT, "bf16")
+
+
+def test_an_op_that_its_caller_hands_the_same_data_reads_it_once(tmp_path):
+    builder, values = TraceBuilder(H100), bf16(64, 49)
+    with typed(builder, "aten::isnan", values), typed(builder, "aten::ne", values, values):
+        builder.launch(9, "not_equal")
+    with (
+        typed(builder, "MeanBackward1", bf16(64, 1)),
+        typed(builder, "aten::div", values, 49),
+        typed(builder, "aten::div", values, ("long", [])),
+    ):
+        builder.launch(5, "divide")
+    rows = analyze(builder.save(tmp_path)).to_dict()["ops"]
+    assert [row["bytes"] for row in rows] == [64 * 49 * (2 + 1), 64 * 2 + 64 * 49 * 2]
 
 
 def test_an_op_without_its_matrices_has_a_reason():

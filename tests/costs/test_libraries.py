@@ -133,6 +133,12 @@ def arguments(text):
             (8, 8, 16),
         ),
         (
+            "sglang_profiler::gemm_a8w8_gemm_a8w8_preshuffle_8",
+            "fp8[{m},{k}] fp8[{n},{k}] fp32[1] fp32[1]",
+            "fp8",
+            (8, 8, 16),
+        ),
+        (
             "sglang_profiler::fp8_utils_gemm_a8w8_blockscale_7",
             "fp8[{m},{k}] fp8[{n},{k}] fp32[1] fp32[1]",
             "fp8",
@@ -422,10 +428,34 @@ def test_fbgemm_reads_a_row_for_each_index():
     assert packed.reads[0] == 500 * 32 // 2
 
 
-def test_the_lookups_of_a_real_recommendation_model_are_below_their_roof():
-    path = next(shared_path("data/traces/two-ranks").glob("*.json.gz"))
-    rows = [row for row in analyze(path).to_dict()["ops"] if "lookup" in row["name"].lower()]
-    assert rows and all(row["family"] == "embedding" for row in rows)
+def test_fbgemm_nodes_are_paired_with_their_lookups_in_reverse_order(tmp_path):
+    builder = TraceBuilder(H100)
+    types = ["float", "int", "Scalar", "Scalar", "long", "Scalar", "long", "long", "Scalar"]
+    # Three tables with 16 bags each. The first lookup is never differentiated.
+    for indices in (900, 500, 70):
+        sizes = [[10**6], [4], [], [], [4], [], [indices], [49], []]
+        name = "fbgemm::dense_embedding_codegen_lookup_function"
+        with builder.range("cpu_op", name, **{"Input Dims": sizes, "Input type": types}):
+            builder.launch(indices, "dense_embedding_codegen_forward_unweighted_kernel")
+    for width in (30, 96):
+        name = "torch::autograd::CppNode<SplitLookupFunction_Dense_Op>"
+        builder.kernel(name, [16, width], dur=width, name="split_embedding_backward_codegen")
+    rows = analyze(builder.save(tmp_path)).to_dict()["ops"]
+    assert {row["gpu_us"]: row["flops"] for row in rows} == {
+        900: None,
+        500: 500 * 32,
+        70: 70 * 10,
+        96: 2 * 500 * 32,
+        30: 2 * 70 * 10,
+    }
+
+
+def test_the_lookups_of_a_real_recommendation_model():
+    document = analyze(shared_path("data/traces/v100-dlrm/rank-0.json.gz")).to_dict()
+    rows = [row for row in document["ops"] if row["family"] == "embedding"]
+    # 768 indices in three tables of 48 columns together, and 32 in two tables of 32.
+    assert sorted(row["flops"] // row["calls"] for row in rows) == [512, 1024, 12288, 24576]
+    assert all(0 < row["efficiency"] < 1 for row in rows)
 
 
 def collective(name, elements):

@@ -45,8 +45,9 @@ class OpCall:
     nearby_dtype: DType | None = None
     # Filled in only for the models that ask for it.
     setting: Setting = field(default_factory=Setting)
-    # Of a backward op, the call that it differentiates.
+    # Of a backward op whose model asks, the call that it differentiates; and the reverse.
     forward: "OpCall | None" = None
+    backward: "OpCall | None" = None
 
     @property
     def tensors(self) -> list[Tensor]:

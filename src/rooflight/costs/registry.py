@@ -27,6 +27,8 @@ class Model:
     uses_setting: bool = False
     # The op is autograd's, whose own arguments are only gradients: it needs `OpCall.forward`.
     uses_forward: bool = False
+    # The op makes such a node, but the trace gives it no sequence number to find it by.
+    lacks_sequence: bool = False
     # The op is a whole layer, and the cost is only that of its matrix kernels.
     products_only: bool = False
     # Makes a call of another name, such as a wrapper's, into one that `function` knows.
@@ -61,12 +63,21 @@ def cost_model(
     covers_inner: bool = False,
     uses_setting: bool = False,
     uses_forward: bool = False,
+    lacks_sequence: bool = False,
     products_only: bool = False,
 ) -> Callable[[CostFunction], CostFunction]:
     """Register a built-in model for ops of these names, or whose names match these patterns."""
 
     def register(function: CostFunction) -> CostFunction:
-        model = Model(family, function, covers_inner, uses_setting, uses_forward, products_only)
+        model = Model(
+            family,
+            function,
+            covers_inner,
+            uses_setting,
+            uses_forward,
+            lacks_sequence,
+            products_only,
+        )
         known_name.cache_clear()
         _built_in.cache_clear()
         for name in names:

@@ -47,7 +47,7 @@ def other_names(name: str) -> list[str]:
     if found := _OP.fullmatch(name):
         for cut in re.finditer("_", found[1]):
             module, function = found[1][: cut.start()], found[1][cut.end() :]
-            if module == function or _MODULE.fullmatch(module):
+            if function.startswith(module) or _MODULE.fullmatch(module):
                 functions.append(function.lstrip("_"))
     return [space + function for function in functions for space in (_NAMESPACE, "aiter::")]
 

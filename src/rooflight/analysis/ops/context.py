@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from rooflight.analysis.ops.autograd import forward_ops
 from rooflight.analysis.ops.identity import bag_identities, first_equal
 from rooflight.core.opcall import OpCall, TensorList
 from rooflight.core.tensor import DType
-from rooflight.core.trace import Ints, Trace, bounds, follow, ints
-from rooflight.costs.registry import find_model
+from rooflight.core.trace import Ints, Trace, bounds, follow, ints, mask
 
 _MAX_INNER_OPS = 256
 _LOOK_BACK = 24
@@ -19,7 +19,7 @@ _LOOK_BACK = 24
 class OpContext:
     def __init__(self, trace: Trace) -> None:
         self._signatures = trace.signatures
-        self._signature, self._parent = ints(trace.ops["signature"]), ints(trace.ops["parent"])
+        self._signature = ints(trace.ops["signature"])
         thread, (start, end) = ints(trace.ops["thread"]), bounds(trace.ops)
         # An op's descendants are the rows after it, up to this one.
         self._stop = np.arange(len(start)) + 1
@@ -27,7 +27,11 @@ class OpContext:
         for first, stop in pairwise(edges):
             after = first + np.searchsorted(start[first:stop], end[first:stop])
             self._stop[first:stop] = np.maximum(after, self._stop[first:stop])
-        self._forward = _forward_ops(trace.ops)
+        self._outer = _callers(trace.ops)
+        self._forward = forward_ops(trace.ops)
+        self._backward = np.full(len(start), -1)
+        nodes = np.flatnonzero(self._forward >= 0)
+        self._backward[self._forward[nodes]] = nodes
 
     def identities(self, ops: Ints) -> Ints:
         """Equal just for the ops that a cost model cannot tell apart; -1 for a row of -1."""
@@ -38,9 +42,10 @@ class OpContext:
         ]
         traits = {
             "own": own,
-            "outer": follow(self._signature, self._parent[rows]),
+            "outer": follow(self._signature, self._outer[rows]),
             "before": np.where(np.isin(own, listing), follow(self._signature, rows - 1), -1),
             "forward": follow(self._signature, self._forward[rows]),
+            "backward": follow(self._signature, self._backward[rows]),
             "inner": self._inner_identities(rows),
         }
         found = np.full(len(ops), -1)
@@ -60,8 +65,9 @@ class OpContext:
             own,
             kernels=kernels,
             inner=tuple(filter(None, map(self._bare, inner))),
-            outer=self._bare(int(self._parent[op])),
+            outer=self._bare(int(self._outer[op])),
             forward=self._bare(int(self._forward[op])),
+            backward=self._bare(int(self._backward[op])),
             nearby_dtype=self._nearby_dtype(op) if _takes_list(own) else None,
         )
 
@@ -76,30 +82,10 @@ class OpContext:
         return None
 
 
-def _forward_ops(ops: pl.DataFrame) -> Ints:
-    """For each backward op whose model asks, the forward op that made its node; -1 for the rest."""
-    forward = np.full(ops.height, -1)
-    models = {name: model for name in ops["name"].unique() if (model := find_model(name))}
-    asking = [name for name, model in models.items() if model.uses_forward]
-    if not asking:
-        return forward
-    families = {name: model.family for name, model in models.items()}
-    numbered = (
-        ops.with_row_index("row")
-        .filter(pl.col("sequence") >= 0, pl.col("name").is_in(list(models)))
-        .with_columns(family=pl.col("name").cast(pl.String).replace_strict(families, default=""))
-        .sort("start_ns")
-    )
-    is_node = pl.col("name").is_in(asking)
-    makers = numbered.filter(~is_node, pl.col("forward_thread").fill_null(0) == 0)
-    pairs = numbered.filter(is_node).join_asof(
-        makers.select("start_ns", "sequence", "family", maker="row"),
-        on="start_ns",
-        by=["sequence", "family"],
-        check_sortedness=False,
-    )
-    forward[ints(pairs["row"])] = ints(pairs["maker"])
-    return forward
+def _callers(ops: pl.DataFrame) -> Ints:
+    """Each op's parent, or the parent's where an op passed its work to an overload of itself."""
+    parent, is_overload = ints(ops["parent"]), ops["name"].gather(ops["parent"]) == ops["name"]
+    return np.where(mask(is_overload), follow(parent, parent), parent)
 
 
 def _takes_list(call: OpCall) -> bool:

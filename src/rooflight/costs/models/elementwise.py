@@ -85,6 +85,17 @@ def _result_type(name: str, dtype: DType) -> DType:
     return BOOL if name in _BOOL_RESULT else dtype
 
 
+def _distinct(call: OpCall, reads: list[Tensor]) -> list[Tensor]:
+    """What the caller shows of operands that repeat their data."""
+    caller = call.outer
+    if caller and caller.name == "aten::isnan":  # x != x
+        return reads[:1]
+    # A mean's gradient is expanded before it is divided, which old traces have no strides to show.
+    if caller and caller.name.startswith("MeanBackward") and reads[0].strides is None:
+        return caller.tensors[:1] or reads
+    return reads
+
+
 @cost_model(*(f"aten::{name}" for name in (*_INPUTS, *_IN_PLACE)), family="elementwise")
 def pointwise(call: OpCall) -> Cost:
     in_place = short_name(call) in _IN_PLACE
@@ -100,7 +111,7 @@ def pointwise(call: OpCall) -> Cost:
     result = Tensor(broadcast(inputs), out.dtype if out else _result_type(name, dtype))
     # A Python number is recorded as a tensor without axes, but travels with the launch.
     reads = [one for one in inputs if one.shape] or inputs[:1]
-    return traffic(reads, [result], result.numel, dtype)
+    return traffic(_distinct(call, reads), [result], result.numel, dtype)
 
 
 @cost_model(*aten("glu"), family="elementwise")

@@ -40,7 +40,15 @@ def _row_type(call: OpCall, kernels: tuple[str, ...], widths: int) -> DType:
     return max(call.tensors, key=lambda operand: operand.numel * operand.dtype.is_float).dtype
 
 
-def _lookup(call: OpCall, kernels: tuple[str, ...], pooled_width: int | None = None) -> _Lookup:
+def _pooled_width(node: OpCall | None, tables: int, offsets: Tensor) -> int | None:
+    """Old traces hold no scalars, but the gradient has a row for each sample, of all columns."""
+    if node is None or not node.tensors or "NoBag" in node.name:
+        return None
+    samples, width = node.tensors[0].shape
+    return width if samples * tables == offsets.numel - 1 else None
+
+
+def _lookup(call: OpCall, kernels: tuple[str, ...], node: OpCall | None) -> _Lookup:
     """The tables come first, then where each one's columns start, and their sum."""
     args = call.args or ()
     places = range(len(args) - 1)
@@ -56,11 +64,11 @@ def _lookup(call: OpCall, kernels: tuple[str, ...], pooled_width: int | None = N
     assert (
         isinstance(starts, Tensor) and isinstance(indices, Tensor) and isinstance(offsets, Tensor)
     )
-    if not (columns := optional_int(call, widths + 1) or pooled_width):
+    tables, dtype = starts.numel - 1, _row_type(call, kernels, widths)
+    if not (columns := optional_int(call, widths + 1) or _pooled_width(node, tables, offsets)):
         raise UnknownCostError(
             "the trace does not hold the tables' widths (PyTorch 2.1 and later do)"
         )
-    tables, dtype = starts.numel - 1, _row_type(call, kernels, widths)
     values = indices.numel * columns // tables
     is_pooled = argument(call, at + 2) != _NO_POOLING
     results = (offsets.numel - 1) * columns // tables if is_pooled else values
@@ -71,14 +79,20 @@ def _lookup(call: OpCall, kernels: tuple[str, ...], pooled_width: int | None = N
 
 
 @cost_model(
-    re.compile(r"fbgemm::(int_nbit_split|split|dense)_embedding_codegen_lookup_\w*function"),
+    re.compile(r"fbgemm::(split|dense)_embedding_codegen_lookup_\w*function"),
+    family="embedding",
+    covers_inner=True,
+    lacks_sequence=True,
+)
+@cost_model(
+    re.compile(r"fbgemm::int_nbit_split_embedding_codegen_lookup_\w*function"),
     re.compile(r"fbgemm::split_embedding_codegen_forward_(un)?weighted_(cuda|pt2_wrapper)$"),
     family="embedding",
     covers_inner=True,
 )
 def lookup(call: OpCall) -> Cost:
     """Popular rows come from the cache, and rows in host memory come slowly."""
-    found = _lookup(call, call.kernels)
+    found = _lookup(call, call.kernels, call.backward)
     reads = [found.row_bytes, found.indices.nbytes, found.offsets.nbytes]
     result = (FP16 if "nbit" in call.name else FP32).nbytes(found.results)
     return assuming(replace(traffic(reads, [result], found.values, FP32), is_loose=True), _NOTE)
@@ -92,12 +106,11 @@ def lookup(call: OpCall) -> Cost:
 )
 def update(call: OpCall) -> Cost:
     """The backward op is the optimizer too: it updates the rows that were looked up."""
-    if call.forward is None or not call.forward.name.startswith("fbgemm::"):
+    if call.forward is None:
         raise UnknownCostError("the trace does not hold its forward call, which has the shapes")
-    gradient = tensor_at(call, 0)
-    found = _lookup(
-        call.forward, call.kernels, None if "NoBag" in call.name else gradient.shape[-1]
-    )
+    gradient, found = tensor_at(call, 0), _lookup(call.forward, call.kernels, call)
+    if gradient.numel != found.results:
+        raise UnknownCostError("its gradient does not fit the lookup that came before it")
     reads: list[Operand] = [gradient, found.row_bytes, found.indices, found.offsets]
     cost = traffic(reads, [found.row_bytes], 2 * found.values, FP32)
     return assuming(replace(cost, is_loose=True), _NOTE)
