@@ -66,6 +66,8 @@ def test_every_device_gets_a_tile_that_it_accepts_when_given():
         # Two buffers of (256 + 128) x 64 halves, and on Hopper five.
         (["--device", "MI300X", "--tile", "256x128x64", "--stages", 3], "98,304 bytes"),
         (["--device", "H100", "--tile", "256x128x64", "--stages", 5], "245,760 bytes"),
+        # As Triton 3.7.1 reports it: three buffers of (128 + 128) x 64 floats, and B twice.
+        (["--device", "H100", "--tile", "128x128x64", "--stages", 4, "--dtype", "fp32"], "262,144"),
     ],
 )
 def test_a_kernel_that_cannot_fit_is_refused(cli, flags, message):

@@ -74,9 +74,12 @@ def least_shared_bytes(block: Tile, element_bytes: int, stages: int, arch: str) 
 
     One stage waits in registers, except where the matrix units read shared memory themselves.
     """
-    direct = arch in ("sm_90", "sm_100", "sm_103") and block.m >= 64 and element_bytes == 2
-    buffers = stages if direct else max(1, stages - 1)
-    return buffers * (block.m + block.n) * block.depth * element_bytes
+    direct = arch in ("sm_90", "sm_100", "sm_103") and block.m >= 64
+    buffers = stages if direct and element_bytes == 2 else max(1, stages - 1)
+    rows = buffers * (block.m + block.n)
+    if direct and element_bytes == 4 and stages > 1:
+        rows += 2 * block.n  # B once more, split into its two TF32 terms
+    return rows * block.depth * element_bytes
 
 
 def generated_misfit(
