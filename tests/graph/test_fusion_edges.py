@@ -93,7 +93,8 @@ def test_the_findings_fit_llama_cpp(flash, tmp_path):
         attention = findings["unfused-attention"]
         assert "--flash-attn" in attention["action"]
         assert 0 < attention["saving_us"] < 2 * 3 * 10
-        assert f"{2 * 4 * 4 * 32 * 5 * 4:,} a step, counted along" in " ".join(attention["details"])
+        # 2 * 4 * 4 * 32 * 5 * 4 = 20,480 bytes.
+        assert "20.5 kB a step, counted along" in " ".join(attention["details"])
 
 
 def test_without_an_order_nothing_is_guessed(tmp_path):

@@ -45,7 +45,7 @@ def test_the_table_follows_a_finding_of_a_real_trace(browser, cli, tmp_path, nam
         assert shown_rows(page) == list(range(20))
         assert page.locator("#chart .point").count() > 5
         page.click("#finding-2 summary")
-        page.click("#finding-2 >> text=Select its launches")
+        page.click("#finding-2 button")
         assert shown_rows(page) == report["findings"][1]["op_rows"][:20] != list(range(20))
         assert page.url.endswith("#finding=2")
 

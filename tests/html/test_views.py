@@ -160,8 +160,8 @@ def test_the_address_holds_the_selection(page):
     page.click("#budget [data-cause=exposed_copies]")
     page.click("nav >> text=Ops")
     assert page.url.endswith("#cause=exposed_copies")
-    page.click("#findings >> text=Select its launches >> nth=0")
-    assert names(page) == ["mm"]
+    page.click("#findings >> text=Select its stretches >> nth=0")
+    expect(page.locator("#selection")).to_contain_text("Finding 1")
     page.go_back()
     expect(page.locator("#selection")).to_contain_text("2 launches in 1 row, 6 µs")
 

@@ -18,6 +18,7 @@ from shapes.builders import bench_record, graph, save, shape
 from support.gguf_models import write_model
 from support.model_traces import layered_model
 from support.needs import ROOT, library, program
+from support.pages import unexplained_run
 from support.traces import TraceBuilder
 
 SCENARIOS = {}
@@ -44,6 +45,7 @@ def report(run, folder):
         yield run("report", *arguments)
     yield run("report", inputs.llama_cpp(folder))
     yield run("report", RECORDING)
+    yield run("report", unexplained_run("held_up").save(folder, "unexplained.json"))
     yield run("report", layered_model(leak=8).save(folder), "--tokens", 64, "--samples", 2)
     yield run("report", data_parallel(ranks=2).save(folder / "job") / "rank1.json")
 

@@ -34,13 +34,16 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, path, *, fragment="", width=1280, height=900, dark=False, scripts=True):
+def visit(
+    browser, path, *, fragment="", width=1280, height=900, dark=False, scripts=True, touch=False
+):
     """Yields once the page has loaded and nothing on it is still `aria-busy`."""
     address = Path(path).resolve().as_uri()
     context = browser.new_context(
         viewport={"width": width, "height": height},
         color_scheme="dark" if dark else "light",
         java_script_enabled=scripts,
+        has_touch=touch,
         offline=True,
     )
     context.set_default_timeout(60_000)

@@ -33,6 +33,34 @@ def small_model(device=H100, steps=2, kernel="gemm_kernel"):
     return run
 
 
+def unexplained_run(kind):
+    """Each step has 3 ms of idle time with this sign, between two kernels."""
+    run = TraceBuilder()
+    for _ in range(2):
+        with run.step():
+            for _ in range(4):
+                run.launch(100)
+            if kind == "held_up":
+                run.free[7] += 3000
+            elif kind == "blocked":
+                run.call("DeviceSynchronize", until=run.free[7] + 3000)
+            elif kind == "lost_kernels":
+                run.sync()
+                run.call("LaunchKernel")
+                run.host(3000)
+            else:
+                run.sync()
+                run.work(10_000 + len(run.events), "unlinked", 10, run.now + 3000)
+                run.host(3000)
+            run.launch(100)
+            if kind == "held_up":
+                run.host(3500)
+            run.sync()
+    if kind == "no_calls":
+        run.events = [event for event in run.events if event["cat"] != "cuda_runtime"]
+    return run
+
+
 def random_run(launches, *, steps=20, names=300, devices=1, streams=1, seed=0):
     """Launches whose times are noise, which is the hardest case for compression."""
     random = np.random.default_rng(seed)

@@ -29,7 +29,7 @@ FILLING_THREADS = 4 * 2048
 HOST_BESIDE_WORKERS, HOST_BESIDE_WORKERS_AT_WORST = 1.05, 1.15
 # What taking a ready batch from the workers costs: the least and the most in that pair.
 HAND_OVER_NS, HAND_OVER_AT_WORST_NS = 80_000, 1_500_000
-# A 20 MiB upload to an H100 over a 64 GB/s link was reported at 57 GB/s from pinned memory and at
+# A 21 MB upload to an H100 over a 64 GB/s link was reported at 57 GB/s from pinned memory and at
 # 25 GB/s from pageable memory.
 PINNED_SHARE_OF_LINK = 57 / 64
 PINNED_OVER_PAGEABLE = 57 / 25

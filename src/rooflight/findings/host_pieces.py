@@ -7,6 +7,7 @@ import polars as pl
 
 from rooflight.analysis.timeline.host_causes import Work
 from rooflight.analysis.timeline.host_profile import HostProfile, profile_host, threads_around
+from rooflight.core import intervals
 from rooflight.core.frames import without_folders
 from rooflight.core.text import format_ns, format_share
 from rooflight.core.trace import Ints, ints
@@ -49,6 +50,10 @@ class HostPieces:
         return np.flatnonzero(np.isin(ints(analysis.trace.launches["call"]), calls[calls >= 0]))
 
     @property
+    def bounds(self) -> tuple[Ints, Ints]:
+        return self._start, self._end
+
+    @property
     def count_per_step(self) -> float:
         return self._subject.per_step(len(self.stretches))
 
@@ -70,6 +75,9 @@ class HostPieces:
         return f"{taken}."
 
     def details(self) -> tuple[str, ...]:
-        stretches = self._subject.often(len(self.stretches), "stretch", "stretches")
-        hottest = (f"{format_share(share)} is in {name}." for name, share in self.profile.hottest)
+        count = len(intervals.union(*self.bounds)[0])
+        stretches = self._subject.often(count, "stretch", "stretches")
+        hottest = (
+            f"{format_share(share)} is directly in {name}." for name, share in self.profile.hottest
+        )
         return (f"It comes as {stretches}.", *hottest)

@@ -54,13 +54,17 @@ class Finding:
     one_off_ns: float | None = None
     # What selecting the finding selects.
     launches: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    # The arithmetic and its assumptions, a line each.
+    # The starts and ends of the host work that it is about. By default, what its edit cuts.
+    stretches: tuple[Ints, Ints] | None = None
+    # The figures behind it, a line each.
     details: tuple[str, ...] = ()
+    # How the fix is modelled: what the trace cannot confirm. Every edit has a sentence here.
+    assumes: tuple[str, ...] = ()
     # How many times a step the pattern occurs.
     count_per_step: float | None = None
     # How far the fix lowers the peak of allocated memory, where that was recorded.
     frees_bytes: int | None = None
-    # What the gain takes for granted.
+    # Doubts about the gain that are grave enough to show beside it.
     caveats: tuple[str, ...] = ()
 
 

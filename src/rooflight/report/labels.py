@@ -93,6 +93,12 @@ def bound_label(bound: str | None) -> str:
     return bound.removesuffix("_BOUND").lower() if bound else "unknown"
 
 
+def basis_label(basis: str | None, note: str | None) -> str:
+    """What follows "The cost is"."""
+    label = "an upper bound" if basis == "upper bound" else basis or "unknown"
+    return f"{label} ({note})" if note else label
+
+
 def peaks_label(device: DeviceEntry) -> str:
     if device["name"] is None:
         return "no device"

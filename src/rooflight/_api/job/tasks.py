@@ -132,6 +132,7 @@ def _summary(path: str, report: Report) -> Summary:
             "totals": document["totals"],
             "budget": document["budget"],
             "step_budget": document["step_budget"],
+            "unexplained": document["unexplained"],
             "not_checked": document["not_checked"],
             "findings": [fix.entry for fix in listed],
         },

@@ -3,7 +3,13 @@
 from typing import Literal, TypedDict
 
 from rooflight.core.documents import Stamped
-from rooflight.core.schemas.report import Budget, DeviceEntry, FindingEntry, Totals
+from rooflight.core.schemas.report import (
+    Budget,
+    DeviceEntry,
+    FindingEntry,
+    Totals,
+    UnexplainedEntry,
+)
 
 NumberedBy = Literal["trace", "file name", "order"]
 
@@ -100,6 +106,7 @@ class JobDocument(Stamped):
     totals: JobTotals
     budget: Budget
     step_budget: Budget
+    unexplained: list[UnexplainedEntry]
     findings: list[FindingEntry]
     not_checked: dict[str, str]
     collectives: CollectivesEntry

@@ -72,6 +72,7 @@ class TogetherEntry(Saving):
     rule: str
     remedy: str
     action: str
+    assumptions: list[str]
 
 
 class FindingEntry(Saving):
@@ -91,6 +92,7 @@ class FindingEntry(Saving):
     inferred: bool
     caveats: list[str]
     details: list[str]
+    assumptions: list[str]
     # In the report of one trace.
     op_rows: NotRequired[list[int]]
     module: NotRequired[str | None]
@@ -172,6 +174,12 @@ class OpKernel(TypedDict):
     gpu_us: float
 
 
+class UnexplainedEntry(TypedDict):
+    kind: str
+    us: float
+    probably: str
+
+
 class OpEntry(TypedDict):
     name: str
     family: str
@@ -209,6 +217,7 @@ class Overview(TypedDict):
     totals: Totals
     budget: Budget
     step_budget: Budget
+    unexplained: list[UnexplainedEntry]
     findings: list[FindingEntry]
     # Why, by rule.
     not_checked: dict[str, str]

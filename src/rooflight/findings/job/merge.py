@@ -170,6 +170,7 @@ def _with_the_others(job: Job, lead: Rank, fix: Fix, gain: float) -> TogetherEnt
         "rule": other["rule"],
         "remedy": "the other ranks' own fixes",
         "action": other["action"],
+        "assumptions": other["assumptions"],
         "saving_us": round(both, 3),
         "saving_share": job.share_of_step(both),
     }
@@ -204,5 +205,7 @@ def _described(job: Job, shown: Rank, plan: _Plan) -> FindingEntry:
         )
         details.append(f"Alone, each would gain {least}{'' if least == most else f' to {most}'}.")
     entry["evidence_rank"] = shown.number
+    of_others = (line for fix in plan.values() for line in fix.entry["assumptions"])
+    entry["assumptions"] = list(dict.fromkeys([*entry["assumptions"], *of_others]))
     entry["details"], entry["ranks"] = [*details, *entry["details"]], list(plan)
     return entry

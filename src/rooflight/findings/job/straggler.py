@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rooflight.analysis.ranks.summary import Summary
 
 NAME = "straggler"
+_ON_TIME = "It assumes that the whole delay can be removed."
 MISSING_RANKS = "Ranks that are not among the files may limit the gain."
 _NAMED = 6
 # Another rank is the limit if it leaves less than this share of the delay to gain.
@@ -91,6 +92,7 @@ def describe(job: "Job", on_time: "OnTime", replayed: Price | None) -> FindingEn
         "count_per_step": None,
         "inferred": inferred,
         "caveats": caveats,
+        "assumptions": [] if saving is None else [_ON_TIME],
         "details": [
             "The last rank to enter a collective waits least, so delays come from durations.",
             *(

@@ -108,7 +108,7 @@ def _finding(subject: Subject, calls: pl.DataFrame) -> Finding:
         idle_ns=idle,
         host_activity=f"the host is in {name}",
         launches=_next_launches(subject, rows),
-        details=("It is replayed without these calls, and without the waits in them.",),
+        assumes=("It is replayed without these calls, and without the waits in them.",),
         count_per_step=subject.per_step(calls.height),
     )
 

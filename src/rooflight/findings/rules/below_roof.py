@@ -109,6 +109,9 @@ def _finding(subject: Subject, worst_first: list[int], instances: Ints, best: Ti
                 f"{format_ns(best.high_ns[row])}){padding(row)}"
                 for row in worst_first[:5]
             ),
+        ),
+        assumes=(
+            "It is replayed with these kernels at the estimated best for their shapes.",
             basis_of(best.origins[worst_first[0]]),
         ),
         count_per_step=per_step(len(instances)),

@@ -58,8 +58,8 @@ def _finding(subject: Subject, site: pl.DataFrame) -> Finding:
         edit=Edit(removed=copies) | changes.without_waiting(analysis, calls),
         idle_ns=idle,
         launches=copies,
+        assumes=("It is replayed without the copies and their waits.",),
         details=(
-            "It is replayed without the copies and their waits.",
             f"The host spends {format_ns(waited)}{subject.a_step} in these calls. "
             "Whatever of that the GPU spends on useful work is no saving.",
         ),

@@ -41,7 +41,7 @@ def find(subject: Subject) -> Iterator[Finding]:
             identity=(without_folders(site["place"][0]), site["name"][0]),
             edit=changes.without_waiting(analysis, ints(site["call"])),
             idle_ns=idle,
-            details=("It is replayed with these calls returning at once.",),
+            assumes=("It is replayed with these calls returning at once.",),
             count_per_step=subject.per_step(site.height),
         )
 

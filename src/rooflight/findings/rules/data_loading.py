@@ -9,6 +9,7 @@ from rooflight.analysis.fixes import changes
 from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.timeline.host_causes import Work
 from rooflight.core import assumptions
+from rooflight.core.text import format_ns
 from rooflight.findings.advice import Need
 from rooflight.findings.host_pieces import HostPieces, typical_pieces
 from rooflight.findings.rule import Finding, Rule, Subject
@@ -49,10 +50,12 @@ def _finding(subject: Subject, host: HostPieces, *, has_workers: bool) -> Findin
         idle_ns=host.idle_ns,
         host_activity="the host waits for data" if has_workers else "the host loads data",
         launches=host.next_launches,
-        details=(
-            *host.details(),
+        stretches=host.bounds,
+        details=host.details(),
+        assumes=(
             "It assumes enough cores for the workers to keep up, and that they slow the host's "
             f"other work by {assumptions.HOST_BESIDE_WORKERS - 1:.0%}.",
+            f"Taking a batch from them is taken to cost {format_ns(assumptions.HAND_OVER_NS)}.",
         ),
         count_per_step=host.count_per_step,
     )

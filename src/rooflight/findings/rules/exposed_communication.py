@@ -200,7 +200,8 @@ class _Alike:
             variant=rows["kind"][0],
             edit=edit,
             launches=self._launches,
-            details=(*self._by_message(), *how),
+            details=tuple(self._by_message()),
+            assumes=how,
             count_per_step=rows.height / subject.analysis.step.divisor,
         )
 

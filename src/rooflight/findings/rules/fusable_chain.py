@@ -147,7 +147,9 @@ def find(subject: Subject) -> Iterator[Finding]:
                 f"{format_ns(per_step(after[kind]))} fused"
                 for kind in largest
             ),
-            f"Intermediate bytes that would disappear: {saved:,.0f}{subject.a_step}.",
+            f"Intermediate bytes that would disappear: {format_bytes(saved)}{subject.a_step}.",
+        ),
+        assumes=(
             "A fused chain is timed as an elementwise kernel that moves its outside operands once.",
             basis_of(times.origins[0]),
             *_method(chains),

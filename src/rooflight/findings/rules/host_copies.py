@@ -126,7 +126,7 @@ class _Site:
         )
 
     def _finding(
-        self, title: str, evidence: str, need: Need, remedy: str, edit: Edit, *details: str
+        self, title: str, evidence: str, need: Need, remedy: str, edit: Edit, *assumes: str
     ) -> Finding:
         subject, place = self._subject, self._rows["place"][0]
         noun = "upload" if self._is_upload else "download"
@@ -143,7 +143,7 @@ class _Site:
             edit=edit,
             idle_ns=self.idle_ns + self.exposed_ns,
             launches=self._launches,
-            details=details,
+            assumes=assumes,
             count_per_step=subject.per_step(len(self._launches)),
         )
 

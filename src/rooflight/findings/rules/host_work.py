@@ -109,7 +109,9 @@ def _finding(
         idle_ns=host.idle_ns,
         host_activity=activity,
         launches=host.next_launches,
-        details=(*host.details(), "It is replayed as if all of this time left the step."),
+        stretches=host.bounds,
+        details=host.details(),
+        assumes=("It is replayed as if all of this time left the step.",),
         count_per_step=host.count_per_step,
     )
 

@@ -45,7 +45,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         edit=edit,
         idle_ns=analysis.step.by_cause_ns[Cause.IDLE_LAUNCH],
         launches=launches,
-        details=(
+        assumes=(
             "Each run of launches between syncs and your own host work is replayed as one graph, "
             f"which costs the host {format_ns(assumptions.GRAPH_NODE_NS)} a node.",
         ),

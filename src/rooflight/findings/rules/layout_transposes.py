@@ -48,7 +48,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         least=Edit(launches, durations * assumptions.TRANSPOSES_LEFT_AT_WORST),
         most=edit,
         launches=launches,
-        details=(
+        assumes=(
             "It is replayed without the transposes, and with all other kernels as they are.",
             "Norms and pooling get other kernels in that layout, which may be faster or slower.",
         ),

@@ -138,6 +138,8 @@ def _finding(subject: Subject, launches: Ints, paddings: dict[int, _Padding]) ->
                 f"{format_ns(mean * paddings[row].shares[0])} when aligned"
                 for row in longest[:5]
             ),
+        ),
+        assumes=(
             "The gain takes the tensors to be made at the padded size, and not copied into it.",
         ),
         count_per_step=subject.per_step(len(instances)),

@@ -220,9 +220,10 @@ def _finding(
         f"{format_share(subject.share_of_compute(launches))} of the compute time, against an "
         f"estimated {format_ns(subject.per_step(chosen.durations_ns[:, 0].sum()))} in {name}."
     )
-    details = ["Other kernels are left as they are, though in 16 bits many move fewer bytes."]
-    if chosen.precision == "tf32":
-        details = []
+    assumes = [f"It assumes that the model is accurate enough in {name}."]
+    if chosen.precision != "tf32":
+        assumes += ["Other kernels are left as they are, though in 16 bits many move fewer bytes."]
+    details = []
     if other and other.saving_ns > 0:
         evidence += f" {other.precision.upper()} instead would gain {format_ns(other.saving_ns)}."
         further = _action(subject, wide, other, is_mixed=is_mixed)
@@ -247,6 +248,7 @@ def _finding(
         most=Edit(launches, chosen.durations_ns[:, 2]),
         launches=launches,
         details=tuple(details),
+        assumes=tuple(assumes),
         count_per_step=subject.per_step(len(launches)),
         caveats=("These kernels' sizes are unknown, so their new times are rough.",)
         if by_names

@@ -64,10 +64,8 @@ def find(subject: Subject) -> Iterator[Finding]:
         least=edit.with_cuts(assumptions.LEAST_HOST_SHARE) if is_sure else Edit(),
         most=_without(subject, again, most),
         launches=launches,
-        details=(
-            f"It is replayed without {format_share(share)} of the repeated ops.",
-            "The bytes are all that those ops write, and only some of them would be kept.",
-        )
+        assumes=(f"It is replayed without {format_share(share)} of the repeated ops.",),
+        details=("The bytes are all that those ops write, and only some of them would be kept.",)
         if written and not is_full
         else (),
         count_per_step=subject.per_step(len(launches)),

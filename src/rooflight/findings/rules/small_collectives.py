@@ -44,7 +44,7 @@ def _finding(subject: Subject, rows: pl.DataFrame) -> Finding:
             assumptions.LEAST_OVERHEAD_SHARE
         ),
         launches=launches,
-        details=(
+        assumes=(
             f"They are replayed as {runs}, each as long as the longest that it replaces plus the "
             "others' bytes on the link.",
         ),

@@ -86,9 +86,13 @@ def find(subject: Subject) -> Iterator[Finding]:
                 f"{shape}: {format_ns(subject.per_step(ns))}{subject.a_step}"
                 for shape, ns in by_shape.most_common(4)
             ),
-            f"Intermediate bytes that would disappear: {saved:,.0f}{subject.a_step}, {method}.",
+            f"Intermediate bytes that would disappear: {format_bytes(saved)}{subject.a_step}, "
+            f"{method}.",
             f"Fused, they are estimated at {format_ns(subject.per_step(after.sum()))}"
-            f"{subject.a_step}: a good fused kernel at the same sizes, with no mask.",
+            f"{subject.a_step}.",
+        ),
+        assumes=(
+            "It is replayed with a good fused kernel at the same sizes, with no mask.",
             basis_of(times.origins[places[0]]),
         ),
         count_per_step=count,

@@ -197,11 +197,13 @@ def _finding(subject: Subject, name: str, updates: list[_Update]) -> Finding:
         least=Edit(kept, worst) | gone.with_cuts(assumptions.LEAST_OVERHEAD_SHARE),
         most=Edit(kept, best) | gone,
         launches=np.sort(launches),
-        details=(
+        assumes=(
             "A fused update reads each parameter, gradient and state once, and writes the "
             "parameter and the states."
             if has_fused
             else "With foreach the same bytes move, in fewer launches.",
+            f"{assumptions.OPTIMIZER_HOST_SHARE:.0%} of the host's time for the launches that "
+            "would go is taken to go with them.",
         ),
         count_per_step=subject.per_step(len(launches)),
     )

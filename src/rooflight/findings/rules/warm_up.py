@@ -58,6 +58,8 @@ def find(subject: Subject) -> Iterator[Finding]:
         remedy="a run without that stall" if is_hiccup else "warming up first",
         edit=None,
         one_off_ns=total,
+        stretches=(start, end),
+        assumes=("These stalls are taken not to come again in a longer run.",),
         launches=np.union1d(np.flatnonzero(in_stall), analysis.warm_up.launches),
         details=tuple(
             f"{format_ns(ns)} of {kind}, at {shorten(name, 80)}."

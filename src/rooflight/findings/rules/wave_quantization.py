@@ -202,8 +202,8 @@ def find(subject: Subject) -> Iterator[Finding]:
         least=brought_to([remedy.longest_ns for remedy in found]),
         most=brought_to([remedy.shortest_ns for remedy in found]),
         launches=np.sort(launches),
-        details=(
-            *map(_detail, found),
+        details=tuple(map(_detail, found)),
+        assumes=(
             "Each time is scaled by the plan's modelled cost, but not below the best that "
             "libraries reach at that shape. It assumes a Stream-K kernel as well tuned as "
             "this one.",

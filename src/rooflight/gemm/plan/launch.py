@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from rooflight.core.errors import RooflightError
+from rooflight.core.text import format_bytes
 from rooflight.gemm.plan import words
 from rooflight.gemm.plan.grid import Work, static_grid
 from rooflight.gemm.plan.values import (
@@ -150,7 +151,7 @@ def _stream_k(
     slots = grid if parallel or (tiles % grid and iterations > 1) else 0
     workspace = 0 if kernel.atomic else work.partial_bytes * max(slots, 2 * split_tiles)
     if settings.workspace_limit is not None and workspace > settings.workspace_limit:
-        notes.append(f"{workspace:,} bytes of workspace are not there, so no tile is split")
+        notes.append(f"{format_bytes(workspace)} of workspace is not there, so no tile is split")
         parallel, grid, split_tiles, workspace = False, tiles, 0, 0
 
     reduction: Reduction = "parallel" if parallel else "atomic" if kernel.atomic else "tree"

@@ -13,12 +13,15 @@ names as errors. Trace text goes through `{{ }}` only, never `|safe`.
   focus, and the class `selected` or `dimmed` while there is a selection. `document` receives a
   `rooflight:selection` event whose `detail.rows` is a `Set`, or null.
 - **Macros** are in `components.html`: `card`, `stat`, `bar`, `stacked_bar`, `legend`,
-  `budget_bar`, `budget_table`, `findings`, `warnings`.
-- **Filters** give a dash for None: `ns`, `us`, `bytes`, `flops`, `share`, `number`. Also
+  `budget_bar`, `budget_table`, `findings`, `warnings`. Those for gains and what they rest on
+  are in `gains.html`.
+- **Filters** give a dash for None: `ns`, `us`, `bytes`, `flops`, `share`, `number`,
+  `figure` (three digits). Also `headline` for a verdict,
   `counted(noun, plural)`, `short_name`, `without_folders`, `file_name`, `bound`, `sentence`, and
   `prose`, which sets `backticks` as code.
 - **Colours** are the variables at the top of static/page.css, which follow light, dark and print.
-  Tables go in `<div class="scroll">`; cell classes are `num`, `name` and `muted`; a `.tag` can be
+  Tables go in `<div class="scroll">`, where one that is too wide sets each row as a block;
+  cell classes are `num`, `name` and `muted`; a `.tag` can be
   `good`, `warn` or `bad`; `.stats` holds `stat`s, and `.columns` sets blocks side by side.
 """
 

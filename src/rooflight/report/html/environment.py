@@ -13,6 +13,7 @@ from rooflight.core import text
 from rooflight.core.frames import without_folders
 from rooflight.core.version import __version__
 from rooflight.report.graph.layout import graph_panels
+from rooflight.report.html.assumed import assumed_constants, rests_on
 from rooflight.report.labels import (
     bound_label,
     cause_labels,
@@ -25,6 +26,8 @@ from rooflight.report.labels import (
 
 _HERE = Path(__file__).parent
 _BACKTICKS = re.compile(r"`([^`]+)`")
+_MICROSECONDS = re.compile(r"(?<=\d) us\b")
+_TIME = re.compile(r"\d[\d.,]* (µs|ms|s)\b")
 
 
 def render(template_name: str, **context: Any) -> str:
@@ -41,16 +44,31 @@ def _or_dash(form: Callable[[float], str]) -> Callable[[float | None], str]:
     return lambda value: "\N{EN DASH}" if value is None else form(value)
 
 
+def typeset(words: str) -> str:
+    """Text as a page shows it. Sentences are written for terminals, which have "us" for µs."""
+    return _MICROSECONDS.sub(" \N{MICRO SIGN}s", text.printable(words))
+
+
 def _time(ns: float) -> str:
-    return text.format_ns(ns).replace(" us", " \N{MICRO SIGN}s")
+    return typeset(text.format_ns(ns))
+
+
+def _figure(value: float) -> str:
+    """As `figure` in static/report/text.js."""
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def _headline(words: str) -> Markup:
+    """No line ends between a time and its unit."""
+    return Markup(_TIME.sub(r'<span class="unbroken">\g<0></span>', str(escape(typeset(words)))))
 
 
 def _prose(words: str) -> Markup:
-    return Markup(_BACKTICKS.sub(r"<code>\1</code>", str(escape(text.printable(words)))))
+    return Markup(_BACKTICKS.sub(r"<code>\1</code>", str(escape(typeset(words)))))
 
 
 def _printable(value: object) -> object:
-    return text.printable(value) if type(value) is str else value
+    return typeset(value) if type(value) is str else value
 
 
 @cache
@@ -70,6 +88,8 @@ def _environment() -> Environment:
         flops=_or_dash(text.format_flops),
         share=_or_dash(text.format_share),
         number=_or_dash(lambda value: f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"),
+        figure=_or_dash(_figure),
+        headline=_headline,
         counted=text.counted,
         short_name=short_name,
         without_folders=without_folders,
@@ -87,5 +107,7 @@ def _environment() -> Environment:
         what_if_limit=what_if_limit,
         peaks_label=peaks_label,
         graph_panels=graph_panels,
+        rests_on=rests_on,
+        assumed_constants=assumed_constants,
     )
     return environment

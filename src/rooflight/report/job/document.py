@@ -57,6 +57,7 @@ def job_document(job: Job, late: FindingEntry | None) -> JobDocument:
         "totals": _totals(ranks, job.pacer.summary.report["totals"]),
         "budget": _means([own["budget"] for own in reports]),
         "step_budget": dict(job.pacer.summary.report["step_budget"]),
+        "unexplained": list(job.pacer.summary.report["unexplained"]),
         "findings": sorted(findings, key=lambda finding: -(finding["saving_us"] or 0)),
         "not_checked": _not_checked(job),
         "collectives": collectives_json(job),

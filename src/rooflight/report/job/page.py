@@ -7,6 +7,7 @@ from rooflight.analysis.ops.messages import message_label
 from rooflight.core.schemas.job import JobDocument
 from rooflight.report.html import render
 from rooflight.report.job.terminal import job_facts, notable_ranks, stragglers, times
+from rooflight.report.trace.verdict import leading_fix
 
 # More ranks than this are listed behind a fold.
 _LISTED_RANKS = 16
@@ -69,6 +70,7 @@ def job_page(report: JobDocument, command: str | None) -> str:
         report=report,
         command=command,
         facts=job_facts(report),
+        lead=leading_fix(report["findings"], report["totals"]["step_us"]),
         late=stragglers(report),
         notable=notable_ranks(report, _LISTED_RANKS),
         listed_collectives=_LISTED_COLLECTIVES,

@@ -33,7 +33,13 @@ from rooflight.report.trace.candidates import candidates_json, dispatch_us
 from rooflight.report.trace.findings import finding_json, saving_json
 from rooflight.report.trace.memory import memory_json
 from rooflight.report.trace.model import modules_json, stages_json
-from rooflight.report.trace.totals import budget_json, devices_json, steps_json, totals_json
+from rooflight.report.trace.totals import (
+    budget_json,
+    devices_json,
+    steps_json,
+    totals_json,
+    unexplained_json,
+)
 from rooflight.report.trace.verdict import verdict
 
 # Past this error in the span, the replay's gains are given with a warning.
@@ -67,6 +73,7 @@ def build_document(analysis: Analysis, ranking: Ranking) -> ReportDocument:
         "totals": totals_json(analysis),
         "budget": budget_json(analysis.budget.split_ns().values()),
         "step_budget": budget_json(analysis.step.by_cause_ns.values()),
+        "unexplained": unexplained_json(analysis),
         "findings": [finding_json(analysis, ranked) for ranked in ranking.findings],
         "candidates": candidates_json(analysis, ranking),
         "combined": {

@@ -7,8 +7,10 @@ from rooflight.analysis.fixes.pricing import Price
 from rooflight.analysis.reproduce.command import reproduce_command
 from rooflight.core.documents import us
 from rooflight.core.schemas.report import FindingEntry, Saving, Term, TogetherEntry
-from rooflight.core.text import format_bytes, format_ns
+from rooflight.core.text import format_bytes, format_ns, shorten
+from rooflight.core.trace import Ints
 from rooflight.findings.ranking import Ranked, Together
+from rooflight.report.labels import basis_label, short_name
 
 # A smaller share of the peak is not worth a sentence.
 _NOTABLE_MEMORY = 0.02
@@ -63,13 +65,31 @@ def finding_json(analysis: Analysis, ranked: Ranked) -> FindingEntry:
         "one_off_us": None if finding.one_off_ns is None else us(finding.one_off_ns),
         "arithmetic": _arithmetic(price) if price else [],
         "caveats": caveats,
-        "details": list(finding.details),
+        "details": [*finding.details, *finding.assumes],
+        "assumptions": _assumptions(analysis, ranked, rows[rows >= 0]) if price else [],
         "op_rows": rows[rows >= 0].tolist(),
         "module": module.path if module else None,
         "frees_bytes": finding.frees_bytes,
         "identity": list(finding.identity),
         "reproduce": reproduce_command(analysis, finding.launches) if reproduces else None,
     }
+
+
+def _assumptions(analysis: Analysis, ranked: Ranked, rows: Ints) -> list[str]:
+    """Beside the caveats: the rule's, and those of the costs that its new times come from."""
+    finding, after = ranked.finding, ranked.candidate.after
+    found = list(finding.assumes)
+    if after:
+        found.append(f"It assumes {after.finding.remedy} first.")
+    if finding.edit and len(finding.edit.resized):
+        ops = [analysis.work.rows[row] for row in rows]
+        found += [
+            f"The cost of {shorten(short_name(op.name), 60)} is "
+            f"{basis_label(op.cost.basis, op.cost.note)}."
+            for op in ops
+            if op.cost and (op.cost.note or op.cost.basis != "exact")
+        ]
+    return list(dict.fromkeys(found))
 
 
 def _arithmetic(price: Price) -> list[Term]:
@@ -82,6 +102,7 @@ def _together(analysis: Analysis, together: Together) -> TogetherEntry:
         "rule": partner.rule.name,
         "remedy": partner.finding.remedy,
         "action": partner.finding.action,
+        "assumptions": [*partner.finding.caveats, *partner.finding.assumes],
         **saving_json(analysis, together.saving_ns),
     }
 

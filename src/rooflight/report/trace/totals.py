@@ -8,12 +8,29 @@ import polars as pl
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.ops.work import Row
 from rooflight.analysis.timeline.idle import Cause
+from rooflight.analysis.timeline.unexplained import Sign, signs_of
 from rooflight.analysis.timeline.window import step_numbers
 from rooflight.core import intervals
 from rooflight.core.documents import us
-from rooflight.core.schemas.report import Budget, DeviceTotals, LaunchTotals, StepEntry, Totals
+from rooflight.core.schemas.report import (
+    Budget,
+    DeviceTotals,
+    LaunchTotals,
+    StepEntry,
+    Totals,
+    UnexplainedEntry,
+)
 from rooflight.core.trace import Activity, Kind, bounds, ints, mask
 from rooflight.report.trace.model import throughput_json
+
+_PROBABLY = {
+    Sign.NO_CALLS: "the host's time, which a trace without its launch calls does not show",
+    Sign.BLOCKED: "GPU work that is not in the file: the host waits while the GPU shows none",
+    Sign.LOST_KERNELS: "kernels whose records the profiler lost: their launch calls are there",
+    Sign.UNLINKED: "the host's time, before launches whose calls are not in the file",
+    Sign.HELD_UP: "GPU work that is not in the file, such as another process's or records that "
+    "were dropped: kernels that were already queued do not start",
+}
 
 
 def budget_json(ns_by_cause: Iterable[float]) -> Budget:
@@ -21,6 +38,19 @@ def budget_json(ns_by_cause: Iterable[float]) -> Budget:
     return {
         cause.key: round(float(ns) / 1000, 6) for cause, ns in zip(Cause, ns_by_cause, strict=True)
     }
+
+
+def unexplained_json(analysis: Analysis) -> list[UnexplainedEntry]:
+    """Of the typical step, largest first."""
+    spans = analysis.step.spans.filter(pl.col("cause") == Cause.UNEXPLAINED.value)
+    if not (spans.height and analysis.trace.has_timeline):
+        return []
+    signs = signs_of(analysis.trace, analysis.lanes, analysis.idle, spans)
+    times = spans.group_by(signs).agg(ns=(pl.col("end_ns") - pl.col("start_ns")).sum())
+    return [
+        {"kind": sign, "us": us(ns / analysis.step.divisor), "probably": _PROBABLY[sign]}
+        for sign, ns in times.sort("ns", "sign", descending=True).rows()
+    ]
 
 
 def _busy_ns(launches: pl.DataFrame) -> int:

@@ -1,6 +1,7 @@
 """The sentences that open a report: where the step goes, and what to fix first."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from rooflight.core.schemas.report import Budget, FindingEntry, ReportDocument
 from rooflight.core.text import counted, format_share, format_us
@@ -100,24 +101,24 @@ def _why_idle(idle: Budget, host_activities: Mapping[str, float], *, on_cpu: boo
     return why if share > 0.9 else f"{'mostly' if share > 0.5 else 'partly'} {why}"
 
 
-def first_fix(findings: Sequence[FindingEntry], step_us: float) -> str | None:
+@dataclass(frozen=True)
+class Lead:
+    """The gains that the verdict quotes."""
+
+    # Its place among the findings, from 0.
+    place: int
+    alone: bool
+    together: bool
+
+
+def leading_fix(findings: Sequence[FindingEntry], step_us: float) -> Lead | None:
     """None if no fix, alone or with another, gains a large share."""
-    priced = [finding for finding in findings if finding["saving_us"] is not None]
-    for finding in priced:
-        saving, together = finding["saving_us"] or 0.0, finding["together"]
+    for place, finding in enumerate(findings):
+        saving, together = finding["saving_us"], finding["together"]
         both = (together and together["saving_us"]) or 0.0
-        if max(saving, both) < LARGE * step_us:
-            continue
-        remedy = finding["remedy"][:1].upper() + finding["remedy"][1:]
-        if together and saving < LARGE * step_us:
-            return (
-                f"{remedy} and {together['remedy']} would together save about "
-                f"{format_us(both)} of {format_us(step_us)}."
-            )
-        sentence = f"{remedy} would save about {format_us(saving)} of {format_us(step_us)}"
-        if together and both > 2 * saving:
-            sentence += f", or {format_us(both)} together with {together['remedy']}"
-        return f"{sentence}."
+        if saving is not None and max(saving, both) >= LARGE * step_us:
+            alone = saving >= LARGE * step_us or not together
+            return Lead(place, alone, bool(together) and (not alone or both > 2 * saving))
     return None
 
 
@@ -129,6 +130,20 @@ def _far_from_floor(report: ReportDocument) -> str | None:
         return None
     times = 1 / (main["efficiency"] or 1)
     return f"a {main['phase']} step takes {times:.1f} times its estimated floor"
+
+
+def first_fix(findings: Sequence[FindingEntry], step_us: float) -> str | None:
+    if (lead := leading_fix(findings, step_us)) is None:
+        return None
+    finding, step = findings[lead.place], format_us(step_us)
+    remedy = finding["remedy"][:1].upper() + finding["remedy"][1:]
+    sentence = f"{remedy} would save about {format_us(finding['saving_us'] or 0.0)} of {step}"
+    if not (lead.together and (together := finding["together"])):
+        return f"{sentence}."
+    both = format_us(together["saving_us"] or 0.0)
+    if lead.alone:
+        return f"{sentence}, or {both} together with {together['remedy']}."
+    return f"{remedy} and {together['remedy']} would together save about {both} of {step}."
 
 
 def _no_large_fix(report: ReportDocument) -> str:

@@ -1,4 +1,4 @@
-// What every page does: the theme button, and opening the findings for print.
+// What every page does: the theme button, links within the page, narrow tables, and print.
 (() => {
   "use strict";
   const root = document.documentElement;
@@ -18,7 +18,10 @@
     announce();
   }
 
-  button.addEventListener("click", () => setTheme(isDark() ? "light" : "dark"));
+  button.addEventListener("click", () => {
+    setTheme(isDark() ? "light" : "dark");
+    storedTheme.write(root.dataset.theme);
+  });
   prefersDark.addEventListener("change", announce);
 
   addEventListener("beforeprint", () => {
@@ -33,7 +36,51 @@
     addEventListener("afterprint", restore, { once: true });
   });
 
+  // A link opens, shows and focuses its target, and leaves the address to the selection.
+  document.addEventListener("click", (event) => {
+    const target = document.getElementById(event.target.closest('a[href^="#"]')?.getAttribute("href").slice(1));
+    if (!target) return;
+    event.preventDefault();
+    const fold = target.closest("details") ?? (target.matches("li") && target.querySelector("details"));
+    if (fold) fold.open = true;
+    if (!target.hasAttribute("tabindex")) target.setAttribute("tabindex", -1);
+    target.focus({ preventScroll: true });
+    target.scrollIntoView();
+  });
+
+  // Gives each cell its column's heading, for when the row is set as a block.
+  function nameCells(table) {
+    const headings = [...(table.tHead?.rows[0].cells ?? [])].map((cell) => cell.textContent);
+    for (const row of table.querySelectorAll(":scope > :not(thead) > tr")) {
+      let column = 0;
+      for (const cell of row.cells) {
+        const text = cell.textContent.trim();
+        const isName = column === 0 && !/^\d+( |$)(?![×A-Z])/.test(text);
+        if (text === "–" || !(text || cell.firstElementChild)) cell.classList.add("blank");
+        else if (text && !isName && cell.colSpan === 1 && headings[column]) cell.dataset.heading = headings[column];
+        column += cell.colSpan;
+      }
+    }
+  }
+
+  const fittedWidths = new WeakMap();
+  function fitTable(box) {
+    if (fittedWidths.get(box) === box.clientWidth) return;
+    fittedWidths.set(box, box.clientWidth);
+    const table = box.querySelector("table");
+    table.classList.remove("stacked");
+    if (box.scrollWidth <= box.clientWidth + 1) return;
+    nameCells(table);
+    table.classList.add("stacked");
+  }
+
   root.classList.add("scripted");
+  // Fitting a table changes its height, which an observer may not do while it is being told.
+  const resized = new ResizeObserver((entries) => requestAnimationFrame(() => entries.forEach(({ target }) => fitTable(target))));
+  for (const box of document.querySelectorAll(".scroll:not(.by-script)")) {
+    fitTable(box);
+    resized.observe(box);
+  }
   button.hidden = false;
   announce();
 })();

@@ -6,10 +6,11 @@ from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.core.documents import Json
 from rooflight.core.schemas.report import ReportDocument
-from rooflight.core.text import counted, format_ns, printable
+from rooflight.core.text import counted, format_ns
 from rooflight.core.trace import Kind
 from rooflight.findings.ranking import Ranking
-from rooflight.report.html.environment import render
+from rooflight.report.html.assumed import assumed_costs
+from rooflight.report.html.environment import render, typeset
 from rooflight.report.labels import cause_labels, gap_labels
 from rooflight.report.sections import all_sections
 from rooflight.report.trace.model_text import module_label, slowest_module, time_label
@@ -18,8 +19,16 @@ from rooflight.report.trace.page.detail import Detail, Excerpt, choose_excerpt, 
 from rooflight.report.trace.page.host_data import PROFILED_GAPS, main_thread
 from rooflight.report.trace.page.model_data import add_memory, add_modules, icicle
 from rooflight.report.trace.page.packing import Packer, Rising, packed_plotly
-from rooflight.report.trace.page.table_data import add_groups, add_rows, folded_rows
+from rooflight.report.trace.page.table_data import (
+    Group,
+    add_groups,
+    add_kernels_and_lines,
+    add_rows,
+    folded_rows,
+    selectable_groups,
+)
 from rooflight.report.trace.page.timeline_data import add_timeline
+from rooflight.report.trace.verdict import leading_fix
 
 MAX_PAGE_BYTES = 5_000_000
 # Data smaller than this is not what makes a page too large.
@@ -31,6 +40,7 @@ def build_page(
     analysis: Analysis, ranking: Ranking, document: ReportDocument, command: str | None
 ) -> str:
     coverage = view.chart_coverage(document["ops"])
+    groups = list(selectable_groups(analysis, ranking)) if document["ops"] else []
     context = {
         "report": {**document, "command": command},
         "sections": [section for section in all_sections() if section.key in document],
@@ -39,6 +49,14 @@ def build_page(
         "phases": Counter(step["phase"] or "other" for step in document["steps"]),
         "busy_share": view.busy_share(document),
         "coverage": coverage,
+        "rated_us": view.rated_us(document["ops"]),
+        "lead": leading_fix(document["findings"], document["totals"]["step_us"]),
+        "assumed_costs": assumed_costs(document["ops"]),
+        "selects": {
+            group.key: "stretches" if group.stretches else "launches"
+            for group in groups
+            if group.stretches or len(group.launches)
+        },
         "icicle": icicle(document["modules"]),
         "slowest": slowest_module(document["modules"]),
         "time_label": time_label(document),
@@ -56,7 +74,7 @@ def build_page(
     }
     detail = Detail()
     while True:
-        packed, cuts = _page_data(analysis, ranking, document, detail)
+        packed, cuts = _page_data(analysis, groups, document, detail)
         page = render("report.html", packed=packed, cuts=cuts, **context)
         at_its_least = len(packed) < _SMALL_DATA_BYTES or detail.rows < _FEWEST_ROWS
         if at_its_least or len(page.encode()) < MAX_PAGE_BYTES:
@@ -65,7 +83,7 @@ def build_page(
 
 
 def _page_data(
-    analysis: Analysis, ranking: Ranking, document: ReportDocument, detail: Detail
+    analysis: Analysis, groups: list[Group], document: ReportDocument, detail: Detail
 ) -> tuple[str, list[str]]:
     """The packed tables, and what they leave out."""
     if not document["ops"]:
@@ -75,7 +93,8 @@ def _page_data(
     add_rows(packer, rows)
     cuts = [] if excerpt.is_whole else [_excerpt_note(analysis, excerpt)]
     cuts += add_timeline(packer, analysis, excerpt, detail, len(rows) - 1)
-    groups = add_groups(packer, analysis, ranking, excerpt, len(rows) - 1)
+    add_kernels_and_lines(packer, analysis, len(rows) - 1)
+    add_groups(packer, analysis, groups, excerpt, len(rows) - 1)
     add_modules(packer, analysis, document["modules"], excerpt, len(rows) - 1)
     window = analysis.window
     packer.add("steps", {"number": [str(step["number"]) for step in document["steps"]]})
@@ -88,7 +107,10 @@ def _page_data(
         )
     facts = _facts(analysis, excerpt)
     facts["memory_scale"] = add_memory(packer, analysis, detail)
-    facts["groups"] = {key: printable(label) for key, label in groups.items()}
+    facts["groups"] = {
+        group.key: {"label": typeset(group.label), "note": group.note and typeset(group.note)}
+        for group in groups
+    }
     return packer.pack(facts), cuts
 
 

@@ -1,20 +1,30 @@
 """The op table's rows, and the groups of launches that can be selected as one."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.model.stages import Stage
-from rooflight.analysis.timeline.idle import Cause
+from rooflight.analysis.timeline.idle import INHERITED, Cause
 from rooflight.core.documents import Json
 from rooflight.core.schemas.report import OpEntry
+from rooflight.core.text import format_ns
 from rooflight.core.trace import Ints, ints
 from rooflight.findings.ranking import Ranking
+from rooflight.findings.rule import Finding
 from rooflight.report.labels import cause_labels
 from rooflight.report.trace.page.detail import Excerpt
-from rooflight.report.trace.page.packing import Names, Packer
+from rooflight.report.trace.page.packing import Names, Packer, Rising
+from rooflight.report.trace.page.stretch_data import (
+    Stretches,
+    a_step,
+    each_step,
+    finding_stretches,
+    stretch_count,
+)
 from rooflight.report.trace.page.timeline_data import work_causes
 
 _SUMMED = ("calls", "launches", "gpu_us", "own_calls", "own_us")
@@ -50,52 +60,98 @@ def add_rows(packer: Packer, rows: list[Json]) -> None:
     packer.add("ops", {key: numbers(key) for key in _NUMBERS})
 
 
+def add_kernels_and_lines(packer: Packer, analysis: Analysis, last_row: int) -> None:
+    """Each row's kernels and source lines, of the whole window. The search reads them."""
+    launches, sources = analysis.trace.launches, analysis.sources
+    placed = launches.select(
+        "name",
+        "dur_ns",
+        row=np.minimum(analysis.work.row_of, last_row),
+        line=sources.lines_of(launches),
+        call_line=sources.line.gather(launches["call"]),
+    ).filter(pl.col("row") >= 0)
+    # The kernels of rows that were summed into one would undo what that saves.
+    if last_row < len(analysis.work.rows) - 1:
+        placed = placed.filter(pl.col("row") < last_row)
+    kernels = placed.group_by("row", "name").agg(pl.col("dur_ns").sum(), launches=pl.len())
+    kernels = kernels.sort("row", "dur_ns", "name", descending=[False, True, False])
+    packer.add("kernels", {key: ints(kernels[key]) for key in ("row", "dur_ns", "launches")})
+    packer.add("kernels", {"name": kernels["name"]})
+    lines = placed.drop("name").unpivot(["line", "call_line"], index="row", value_name="name")
+    lines = lines.select("row", "name").drop_nulls().unique(maintain_order=True)
+    packer.add("lines", {"row": ints(lines["row"]), "name": lines["name"]})
+
+
+@dataclass(frozen=True)
+class Group:
+    key: str
+    label: str
+    launches: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    stretches: Stretches | None = None
+    # What it is in the figures of the budget or of the finding. It follows the launches' total.
+    note: str | None = None
+
+
+def selectable_groups(analysis: Analysis, ranking: Ranking) -> Iterator[Group]:
+    for number, ranked in enumerate(ranking.findings, 1):
+        yield _of_finding(analysis, number, ranked.finding)
+    if analysis.stages.known:
+        for stage in Stage:
+            inside = analysis.window.own & (analysis.stages.of_launch == stage)
+            name = stage.name.lower()
+            yield Group(f"stage={name}", name.capitalize(), np.flatnonzero(inside))
+    if analysis.trace.has_timeline:
+        yield from _of_causes(analysis)
+
+
 def add_groups(
-    packer: Packer, analysis: Analysis, ranking: Ranking, excerpt: Excerpt, last_row: int
-) -> dict[str, str]:
-    """Mark each group's launches, and total all of them by row. Returns the groups' labels."""
+    packer: Packer, analysis: Analysis, groups: list[Group], excerpt: Excerpt, last_row: int
+) -> None:
+    """Mark each group's launches and stretches, and total all of its launches by row."""
     row_of = np.minimum(analysis.work.row_of, last_row)
     duration = ints(analysis.trace.launches["dur_ns"])
-    labels = {}
-    for key, label, launches in _groups(analysis, ranking):
+    for group in groups:
         member = np.zeros(len(row_of), np.bool_)
-        member[launches] = True
+        member[group.launches] = True
         counted = member & (row_of >= 0)
         count = np.bincount(row_of[counted])
         rows = np.flatnonzero(count)
         time = np.bincount(row_of[counted], duration[counted]).astype(np.int64)
-        packer.add("members", {key: member[excerpt.launches]})
-        packer.add(key, {"row": rows, "launches": count[rows], "ns": time[rows]})
-        labels[key] = label
-    return labels
+        packer.add("members", {group.key: member[excerpt.launches]})
+        packer.add(group.key, {"row": rows, "launches": count[rows], "ns": time[rows]})
+        if stretches := group.stretches:
+            shown = excerpt.overlaps(stretches.start, stretches.end)
+            start, end = stretches.start[shown], stretches.end[shown]
+            packer.add(
+                f"stretches of {group.key}",
+                {"start": Rising(start - analysis.window.start_ns), "dur": end - start},
+            )
 
 
-def _groups(analysis: Analysis, ranking: Ranking) -> Iterator[tuple[str, str, Ints]]:
-    for number, ranked in enumerate(ranking.findings, 1):
-        finding = ranked.finding
-        yield f"finding={number}", f"Finding {number}: {finding.title}", finding.launches
-    if analysis.stages.known:
-        for stage in Stage:
-            inside = analysis.window.own & (analysis.stages.of_launch == stage)
-            yield f"stage={stage.name.lower()}", stage.name.capitalize(), np.flatnonzero(inside)
-    if not analysis.trace.has_timeline:
-        return
+def _of_finding(analysis: Analysis, number: int, finding: Finding) -> Group:
+    group = Group(f"finding={number}", f"Finding {number}: {finding.title}")
+    if stretches := finding_stretches(analysis, finding):
+        launches = finding.launches if stretches.with_launches else group.launches
+        return replace(group, launches=launches, stretches=stretches, note=stretches.summary)
+    typical = finding.launches[analysis.typical.launches[finding.launches]]
+    time = float(analysis.trace.launches["dur_ns"][typical].sum())
+    note = each_step(analysis, time) if a_step(analysis) else None
+    return replace(group, launches=finding.launches, note=note)
+
+
+def _of_causes(analysis: Analysis) -> Iterator[Group]:
     labels, work = cause_labels(on_cpu=analysis.trace.on_cpu), work_causes(analysis)
+    counts = np.bincount(ints(analysis.budget.spans["cause"]), minlength=len(Cause))
     for cause, ns in analysis.budget.split_ns().items():
+        if not ns:
+            continue
         label = labels[cause.key][0].upper() + labels[cause.key][1:]
-        if ns and cause < Cause.IDLE_HOST_WORK:
-            yield f"cause={cause.key}", label, np.flatnonzero(work == cause)
-        elif ns:
-            label += ", and what ran next"
-            yield f"cause={cause.key}", label, _launches_after(analysis, cause)
-
-
-def _launches_after(analysis: Analysis, cause: Cause) -> Ints:
-    """The first launch on its device after each gap of this cause."""
-    launches, spans = analysis.trace.launches, analysis.budget.spans
-    found = [np.zeros(0, np.int64)]
-    for gaps in spans.filter(pl.col("cause") == cause.value).partition_by("device"):
-        rows = np.flatnonzero(ints(launches["device"]) == gaps["device"][0])
-        following = np.searchsorted(ints(launches["start_ns"])[rows], ints(gaps["end_ns"]))
-        found.append(rows[following[following < len(rows)]])
-    return np.concatenate(found)
+        group = Group(f"cause={cause.key}", label)
+        time = f"{format_ns(analysis.step.by_cause_ns[cause])}{a_step(analysis)}"
+        if cause < Cause.IDLE_HOST_WORK:
+            launches = np.flatnonzero(work == cause)
+            total = format_ns(float(analysis.trace.launches["dur_ns"][launches].sum()))
+            note = None if cause in INHERITED or total == time else f"the budget counts {time}"
+            yield replace(group, launches=launches, note=note)
+        else:
+            yield replace(group, note=f"{stretch_count(int(counts[cause]))}, {time}")

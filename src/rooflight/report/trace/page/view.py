@@ -4,10 +4,10 @@ import heapq
 import math
 from dataclasses import dataclass
 
+from rooflight.analysis.timeline.idle import INHERITED
 from rooflight.core.schemas.report import Budget, OpEntry, ReportDocument, StepEntry
 
 _STEP_BARS = 24
-_NOTABLE = 0.05
 _ROWS_ABOVE_FLOOR = 8
 
 
@@ -19,6 +19,11 @@ class StepBar:
     part: int
     window_us: float
     budget: Budget
+
+    @property
+    def inherited_us(self) -> float:
+        """The part of its window that is the work of other steps."""
+        return sum(self.budget[cause.key] for cause in INHERITED)
 
 
 def step_bars(steps: list[StepEntry], typical: int) -> list[StepBar]:
@@ -38,10 +43,7 @@ def step_bars(steps: list[StepEntry], typical: int) -> list[StepBar]:
 def _bar(steps: list[StepEntry], part: int, remark: str) -> StepBar:
     step = steps[part]
     state = "cut off" if step["partial"] else "" if step["typical"] else "left out"
-    inherits = step["budget"]["earlier_work"] > _NOTABLE * step["window_us"]
-    note = ", ".join(
-        filter(None, [step["phase"], state, remark, "with earlier work" if inherits else ""])
-    )
+    note = ", ".join(filter(None, [step["phase"], state, remark]))
     return StepBar(f"Step {step['number']}", note, part, step["window_us"], step["budget"])
 
 
@@ -56,7 +58,7 @@ def _mean_bar(steps: list[StepEntry], part: int) -> StepBar:
 
 def above_floor(ops: list[OpEntry]) -> list[tuple[int, OpEntry]]:
     """The rows that exceed their floor by the most time, with their numbers."""
-    own: list[OpEntry] = [{**op, "gpu_us": op["gpu_us"] - op["wait_us"]} for op in ops]
+    own: list[OpEntry] = [{**op, "gpu_us": _own_us(op)} for op in ops]
     over = [(row, op) for row, op in enumerate(own) if op["gpu_us"] > (op["floor_us"] or math.inf)]
     return heapq.nlargest(
         _ROWS_ABOVE_FLOOR, over, key=lambda pair: pair[1]["gpu_us"] - (pair[1]["floor_us"] or 0)
@@ -68,8 +70,16 @@ def chart_coverage(ops: list[OpEntry]) -> dict[str, float]:
     time = dict.fromkeys(("flops", "bandwidth", "neither"), 0.0)
     for op in ops:
         on_flops = op["flops"] and op["link"] == "memory"
-        time["neither" if not op["bytes"] else "flops" if on_flops else "bandwidth"] += op["gpu_us"]
+        time["neither" if not op["bytes"] else "flops" if on_flops else "bandwidth"] += _own_us(op)
     return time
+
+
+def rated_us(ops: list[OpEntry]) -> float:
+    return sum(_own_us(op) for op in ops if op["floor_us"] is not None)
+
+
+def _own_us(op: OpEntry) -> float:
+    return op["gpu_us"] - op["wait_us"]
 
 
 def busy_share(report: ReportDocument) -> float | None:

@@ -32,7 +32,13 @@ async function loadData() {
   const text = (number) => strings[number] ?? null;
   const shortText = (number) => short[number] ?? text(number);
   if (tables.spans) placeSpans(tables.spans);
-  return { ...facts, ...tables, text, shortText, ops: opRows(tables.ops, text, shortText) };
+  const ops = opRows(tables.ops, text, shortText);
+  const { kernels, lines } = tables;
+  kernels.row.forEach((row, at) => {
+    ops[row].kernels.push({ name: text(kernels.name[at]), launches: kernels.launches[at], ns: kernels.dur_ns[at] });
+  });
+  lines.row.forEach((row, at) => ops[row].lines.push(text(lines.name[at])));
+  return { ...facts, ...tables, text, shortText, ops };
 }
 
 function placeSpans(spans) {
@@ -45,7 +51,7 @@ function placeSpans(spans) {
 
 function opRows(columns, text, shortText) {
   const rows = Array.from(columns.name, (name, row) => {
-    const op = { row, short: shortText(name) };
+    const op = { row, short: shortText(name), kernels: [], lines: [] };
     for (const [key, column] of Object.entries(columns)) {
       op[key] = Array.isArray(column) ? column[row] : text(column[row]);
     }

@@ -1,5 +1,6 @@
 // What the page says about one op, launch, call or gap.
 
+const MOST_LISTED = 6;
 const BASIS_MARKS = { estimated: "≈", "upper bound": "≤" };
 const LINK_NAMES = { memory: "memory", host: "the host link", peer: "the links to other GPUs" };
 
@@ -7,7 +8,7 @@ const peakName = (peak) => peak.replace("_", " ");
 const ofRoof = (op) => (op.efficiency == null ? DASH : (BASIS_MARKS[op.basis] ?? "") + formatShare(op.efficiency));
 const findingsOf = (row) =>
   Object.keys(data.groups).filter((key) => key.startsWith("finding=") && data[key].row.includes(row));
-const selectLink = (text, key) => linkButton(text, () => select(key));
+const selectLink = (text, key) => linkButton(text, () => goTo(key));
 const stretch = (table, at) => `${formatNs(table.dur[at])}, from ${formatMoment(table.start[at])}`;
 
 function opTooltip(op) {
@@ -19,7 +20,7 @@ function opTooltip(op) {
     rates.filter(Boolean).join(", "),
     op.limit ? `${ofRoof(op)} of its roof, ${op.limit}-bound` : op.reason,
     op.flag && sentence(op.flag),
-    ...findingsOf(op.row).map((key) => data.groups[key]),
+    ...findingsOf(op.row).map((key) => data.groups[key].label),
   ];
 }
 
@@ -35,13 +36,26 @@ function floorTerms(op) {
   ].filter(Boolean);
 }
 
+// What the search found comes first, so that it is never among those left out.
+function listed(items, line) {
+  const words = searchWords();
+  const isFound = (item) => words.some((word) => (item.name ?? item).toLowerCase().includes(word));
+  const shown = items.toSorted((a, b) => isFound(b) - isFound(a)).slice(0, MOST_LISTED).map(line);
+  return items.length > shown.length ? [...shown, element("div.muted", `and ${whole(items.length - shown.length)} more`)] : shown;
+}
+
+const kernelLine = ({ name, launches, ns }) =>
+  element("div", code(name), element("span.muted", ` ${formatNs(ns)} in ${counted(launches, "launch", "launches")}`));
+
 function describeOp(op) {
   const rated = op.floor_us != null;
   const flops = op.flops == null ? "unknown FLOPs" : formatFlops(op.flops / op.calls);
   return pairs([
     ["Op", op.name !== op.kernel && code(op.name)],
     ["Shape", code(op.shape)],
-    ["Kernel", code(op.kernel)],
+    op.kernels.length > 1 ? ["Kernels", listed(op.kernels, kernelLine)] : ["Kernel", code(op.kernel)],
+    ["Called from", listed(op.lines, (line) => element("div", code(line)))],
+    ["Time", `${formatUs(op.gpu_us)} in ${counted(op.calls, "call")}${op.limit ? `, ${op.limit}-bound` : ""}`],
     ["In the steps", op.own_calls < op.calls && `${whole(op.own_calls)} of its ${counted(op.calls, "call")}, ${formatUs(op.own_us)}; the rest were launched outside them`],
     ["Work a call", op.bytes != null && `${flops}, ${formatBytes(op.bytes / op.calls)} (${op.basis})`],
     ["Floor a call", rated && [
@@ -51,7 +65,7 @@ function describeOp(op) {
     ["No floor", op.reason && sentence(op.reason)],
     ["Assumes", op.note && sentence(op.note)],
     ["Flag", op.flag && element("span.bad", sentence(op.flag))],
-    ["Findings", findingsOf(op.row).map((key) => element("div", selectLink(data.groups[key], key)))],
+    ["Findings", findingsOf(op.row).map((key) => element("div", selectLink(data.groups[key].label, key)))],
   ]);
 }
 
@@ -117,8 +131,8 @@ function describeGap(at) {
   return [
     element("h3", swatch(key), sentence(label)),
     pairs([
-      ["Lasted", stretch(data.spans, at)],
-      ["Meaning", meaning],
+      [cause[at] < data.first_idle_cause ? "Lasted" : "The gap", stretch(data.spans, at)],
+      ["Meaning", [meaning, key === "unexplained" && byId("unexplained")?.textContent].filter(Boolean).join(" ")],
       ...(blocks ? [...callPairs(call[at], "Blocking call"), ...profile] : [...profile, ...callPairs(call[at], "Next call")]),
       ["Host frames", unknown && `None here. They need a trace with Python stacks, and are kept for the ${data.profiled_gaps} longest gaps.`],
       ["Ran next", next >= 0 && selectLink(clip(data.shortText(launches.name[next]), 120), `launch=${next}`)],
@@ -138,6 +152,19 @@ function describeCall(at) {
       ]],
     ]),
   ];
+}
+
+// One of a finding's stretches, with the gap that holds most of it.
+function describeStretch(from, to) {
+  const { start, dur, cause } = data.spans;
+  const shared = (at) => Math.min(to, start[at] + dur[at]) - Math.max(from, start[at]);
+  const gap = cause.findIndex((kind, at) => kind >= data.first_idle_cause && 2 * shared(at) > to - from);
+  const own = pairs([
+    ["This stretch", `${formatNs(to - from)}, from ${formatMoment(from)}`],
+    ["In the budget", gap >= 0 && [swatch(data.causes[cause[gap]].key), sentence(data.causes[cause[gap]].label)]],
+  ]);
+  if (gap >= 0) own.append(...describeGap(gap)[1].children);
+  return [element("h3", selection.label), own];
 }
 
 const describe = ({ table, at }) => ({ launches: describeLaunch, spans: describeGap, calls: describeCall })[table](at);

@@ -2,6 +2,7 @@
 
 const DIMMED = 0.22;
 const NARROWEST_ITEM = 3;
+const WIDEST_LETTER = 6.5;
 
 function preparedCanvas(canvas, height) {
   const [width, ratio] = [canvas.clientWidth, devicePixelRatio];
@@ -43,7 +44,8 @@ function paintRuler(pen, scale, height) {
   for (let count = Math.ceil(scale.from / tick); count * tick <= scale.to; count++) {
     const x = Math.round(scale.x(count * tick));
     fill(pen, "line", 1, x, 6, 1, height);
-    if (x < scale.left + scale.width - 50) write(pen, count ? formatMoment(count * tick, tick) : "0", x + 4, 13);
+    const label = count ? formatMoment(count * tick, tick) : "0";
+    if (x + 4 + WIDEST_LETTER * label.length < scale.left + scale.width) write(pen, label, x + 4, 13);
   }
 }
 
@@ -154,6 +156,27 @@ function paintFocus(pen, scale, tracks, { table, at }) {
   pen.stroke();
 }
 
+// Fades each pixel that no stretch touches.
+function paintAroundStretches(pen, scale, { start, dur }, height) {
+  const touched = new Uint8Array(Math.ceil(scale.width));
+  start.forEach((time, at) => {
+    const [left, right] = [time, time + dur[at]].map((edge) => (edge - scale.from) / scale.perPixel);
+    if (right > 0) touched.fill(1, Math.max(Math.floor(left), 0), Math.ceil(right));
+  });
+  for (let from = touched.indexOf(0); from >= 0; ) {
+    const next = touched.indexOf(1, from);
+    const to = next < 0 ? touched.length : next;
+    fill(pen, "card", 1 - DIMMED, scale.left + from, RULER_HEIGHT, to - from, height);
+    from = touched.indexOf(0, to);
+  }
+}
+
+function outlineStretch(pen, scale, [from, to], height) {
+  const [left, right] = [from, to].map((time) => clamp(scale.x(time), -1e4, 1e4));
+  Object.assign(pen, { strokeStyle: colour("text"), lineWidth: 1.5 });
+  pen.strokeRect(left, RULER_HEIGHT + 1, Math.max(right - left, 1), height - RULER_HEIGHT - 2);
+}
+
 function paintMissing(pen, scale, height) {
   for (const [from, to] of [[data.extent[0], data.excerpt[0]], [data.excerpt[1], data.extent[1]]]) {
     const [left, right] = [scale.x(Math.max(from, scale.from)), scale.x(Math.min(to, scale.to))];
@@ -163,7 +186,8 @@ function paintMissing(pen, scale, height) {
   }
 }
 
-function paintLanes(canvas, { tracks, height }, range, marks) {
+// `stop` is the selected item that Next or Previous went to, if any.
+function paintLanes(canvas, { tracks, height }, range, marks, stop) {
   const [pen, scale] = [preparedCanvas(canvas, height), timeScale(canvas, range)];
   for (const track of tracks) {
     if (track.heading) write(pen, track.heading, 0, track.top - 11, { name: "text", weight: 600 });
@@ -177,8 +201,11 @@ function paintLanes(canvas, { tracks, height }, range, marks) {
   const binned = tracks.map((track) => paintTrack(pen, scale, track, marks[track.table]));
   paintMissing(pen, scale, height);
   if (data.memory) paintMemory(pen, scale, tracks.at(-1));
+  if (marks.stretches) paintAroundStretches(pen, scale, marks.stretches, height);
   paintStepEdges(pen, scale, height);
-  if (selection?.focus) paintFocus(pen, scale, tracks, selection.focus);
+  const focus = selection?.focus ?? stop?.[2];
+  if (focus) paintFocus(pen, scale, tracks, focus);
+  else if (stop) outlineStretch(pen, scale, stop, height);
   return binned.includes(true);
 }
 
@@ -207,5 +234,6 @@ function paintOverview(canvas, range, stops) {
   fill(pen, "card", 0.62, right, 3, scale.width, 22);
   Object.assign(pen, { strokeStyle: colour("muted"), lineWidth: 1 });
   pen.strokeRect(left + 0.5, 1.5, Math.max(right - left - 1, 1), 25);
-  for (const x of new Set(stops.map(([start]) => Math.round(scale.x(start))))) fill(pen, "text", 0.8, x, 29, 1, 5);
+  const widths = new Map(stops.map(([start, end]) => [Math.round(scale.x(start)), Math.max((end - start) / scale.perPixel, 1)]));
+  for (const [x, width] of widths) fill(pen, "text", 0.8, x, 29, width, 5);
 }

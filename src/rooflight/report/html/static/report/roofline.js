@@ -3,6 +3,8 @@
 const MOST_DOTS = 1500;
 // The chart opens on the dots that hold this share of its time. The rest can lie decades away.
 const FRAMED_SHARE = 0.99;
+const AXIS_ROOM = 70;
+const NARROW_CHART = 480;
 const PEAK_COLOURS = {
   matrix_bf16: "series-1", matrix_fp16: "series-6", matrix_fp8: "series-5", matrix_tf32: "series-4",
   matrix_fp32: "series-7", vector_fp32: "series-2", vector_bf16: "series-3", vector_fp16: "series-3",
@@ -26,7 +28,7 @@ const CHARTS = {
   bandwidth: {
     titles: ["Bytes moved by one call", "GB/s"],
     unit: "GB/s",
-    xFormat: ".3~s",
+    xLabel: formatBytes,
     holds: (op) => op.gbps,
     point: (op) => [op.bytes / op.calls, op.gbps],
     group: (op) => (op.floor_us == null ? null : op.link),
@@ -37,7 +39,8 @@ const CHARTS = {
   },
 };
 
-const roofline = { name: "flops", revision: 0, framesAll: false };
+// `zoom` has the ranges that the reader dragged out, in decades.
+const roofline = { name: "flops", framesAll: false, zoom: null };
 const plainLabel = (text) => text.replace(/[<>&]/g, " ");
 
 function dotTrace(chart, ops) {
@@ -71,10 +74,7 @@ function framedDots(ops) {
 function noteUnseenDots(chart, held, ops, ranges) {
   const inside = (value, axis) => value >= 10 ** ranges[axis][0] && value <= 10 ** ranges[axis][1];
   const outside = ops.filter((op) => !chart.point(op).every(inside));
-  const frameAll = () => {
-    Object.assign(roofline, { framesAll: true, revision: roofline.revision + 1 });
-    drawRoofline();
-  };
+  const frameAll = () => showInRoofline({ framesAll: true, zoom: null });
   byId("chart-cut").replaceChildren(element(
     "span",
     ops.length < held.length && `The longest ${whole(ops.length)} of ${whole(held.length)} rows are drawn. `,
@@ -121,24 +121,11 @@ function slopeParts(chart, roofs, [xRange, yRange]) {
   };
 }
 
-function axisLayout(title, range, tickformat = ",.3~r") {
-  return {
-    type: "log",
-    range,
-    title: { text: title, standoff: 8 },
-    nticks: 7,
-    tickformat,
-    minorloglabels: "complete",
-    gridcolor: colour("line"),
-    zeroline: false,
-    automargin: true,
-  };
-}
-
 function drawLegend(chart, ops, roofs) {
   const mark = (symbol, text) => element("li", element("span.mark", symbol), text);
   byId("chart-legend").replaceChildren(
     ...roofs.map(({ group, level }) => element("li", swatch(chart.colour(group)), `${chart.label(group)}, roof ${figure(level)} ${chart.unit}`)),
+    ...(Number.isFinite(roofs[0]?.slope) ? [mark("╱", chart.slopeLabel())] : []),
     ...(ops.some((op) => !chart.group(op)) ? [element("li", swatch("series-8"), "no roof known")] : []),
     ...(ops.some((op) => op.limit === "latency") ? [mark("◆", "latency-bound: too small to reach the roof")] : []),
     ...(ops.some((op) => op.flag) ? [mark(element("span.bad", "▲"), "above the roof: see its row")] : []),
@@ -152,19 +139,22 @@ function drawRoofline() {
   const ops = held.filter((op, place) => place < (op.flag ? 3 : 1) * MOST_DOTS || singled(op));
   const groups = [...new Set(ops.map(chart.group))].filter(Boolean);
   const roofs = groups.map((group) => ({ group, ...chart.roof(group) })).sort((a, b) => b.level - a.level);
-  const ranges = ops.length ? axisRanges(chart, framedDots(ops), roofs) : [[0, 3], [0, 3]];
+  const ranges = roofline.zoom ?? (ops.length ? axisRanges(chart, framedDots(ops), roofs) : [[0, 3], [0, 3]]);
+  const [width, height] = [byId("chart").clientWidth, byId("chart").clientHeight];
   const slope = slopeParts(chart, roofs, ranges);
   const layout = {
-    xaxis: axisLayout(chart.titles[0], ranges[0], chart.xFormat),
-    yaxis: axisLayout(chart.titles[1], ranges[1]),
-    annotations: [...slope.labels, ...roofLabels(chart, roofs, ranges[1])],
+    width,
+    height,
+    xaxis: axisLayout(0, chart.titles[0], ranges[0], Math.max(width - AXIS_ROOM, 1), chart.xLabel),
+    yaxis: axisLayout(1, chart.titles[1], ranges[1], Math.max(height - AXIS_ROOM, 1)),
+    // On a narrow chart they would cover the dots, and the legend has the same.
+    annotations: width < NARROW_CHART ? [] : [...slope.labels, ...roofLabels(chart, roofs, ranges[1])],
     font: { color: colour("muted"), size: 12, family: FONT },
-    margin: { l: 50, r: 4, t: 6, b: 42 },
+    margin: { l: 50, r: 14, t: 6, b: 42 },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
     showlegend: false,
     hovermode: "closest",
-    uirevision: `${roofline.name} ${roofline.revision}`,
   };
   for (const button of document.querySelectorAll("[data-chart]")) {
     button.setAttribute("aria-pressed", button.dataset.chart === roofline.name);
@@ -172,7 +162,12 @@ function drawRoofline() {
   drawLegend(chart, ops, roofs);
   noteUnseenDots(chart, held, ops, ranges);
   const traces = [...roofs.map((roof) => roofTrace(chart, roof, ranges[0])), ...slope.traces, dotTrace(chart, ops)];
-  return Plotly.react(byId("chart"), traces, layout, { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" });
+  return Plotly.react(byId("chart"), traces, layout, { displayModeBar: false, showTips: false, doubleClick: false });
+}
+
+function showInRoofline(state) {
+  Object.assign(roofline, state);
+  return drawRoofline();
 }
 
 // Roofs too close to be labelled apart share a label; the legend lists each.
@@ -187,29 +182,35 @@ function roofLabels(chart, roofs, [least, most]) {
   return close.map(({ y, name, others }) => ({ ...place, y, text: others ? `${name} +${others}` : name }));
 }
 
-// Goes to the other chart when only that one can show the selection.
+// Frames the selection, and goes to the other chart when only that one can show it.
 function followInRoofline(source) {
+  if (source === "roofline" || !selection?.rows) return drawRoofline();
   const shows = (name) => [...selection.rows].some((row) => CHARTS[name].holds(data.ops[row]));
-  if (source !== "roofline" && selection?.rows && !shows(roofline.name) && shows("bandwidth")) roofline.name = "bandwidth";
-  return drawRoofline();
+  return showInRoofline({ name: !shows(roofline.name) && shows("bandwidth") ? "bandwidth" : roofline.name, zoom: null });
 }
 
 async function startRoofline() {
   const chart = byId("chart");
   document.head.append(element("script", new TextDecoder().decode(await inflate("plotly"))));
   if (!data.ops.some(CHARTS.flops.holds)) roofline.name = "bandwidth";
+  const opening = { ...roofline };
   await followInRoofline();
   chart.on("plotly_hover", ({ event, points }) => event && showTooltip(event, opTooltip(data.ops[points[0].customdata])));
   chart.on("plotly_unhover", hideTooltip);
-  chart.on("plotly_click", ({ points }) => toggleSelection(`rows=${points[0].customdata}`, { source: "roofline" }));
+  chart.on("plotly_click", ({ points }) => {
+    hideTooltip();
+    toggleSelection(`rows=${points[0].customdata}`, { source: "roofline" });
+  });
+  chart.on("plotly_relayout", () => showInRoofline({ zoom: [chart.layout.xaxis.range, chart.layout.yaxis.range].map((range) => [...range]) }));
+  chart.on("plotly_doubleclick", () => showInRoofline({ zoom: null }));
   chart.addEventListener("pointerleave", hideTooltip);
+  // Plotly would take a swipe for a zoom. A tap still reaches it, as the mouse events that follow.
+  chart.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
   for (const button of document.querySelectorAll("[data-chart], #chart-reset")) {
-    button.addEventListener("click", () => {
-      roofline.name = button.dataset.chart ?? roofline.name;
-      Object.assign(roofline, { framesAll: false, revision: roofline.revision + 1 });
-      drawRoofline();
-    });
+    button.addEventListener("click", () => showInRoofline({ name: button.dataset.chart ?? roofline.name, framesAll: false, zoom: null }));
   }
   selectionListeners.push(followInRoofline);
+  views.push({ save: () => ({ ...roofline }), restore: (saved = opening) => showInRoofline(saved) });
   document.addEventListener("rooflight:theme", drawRoofline);
+  new ResizeObserver(() => chart.clientWidth !== chart.layout.width && requestAnimationFrame(drawRoofline)).observe(chart);
 }

@@ -2,10 +2,14 @@
 // launch=12, gap=40, call=7, site=0 (a blocking call), step=2, stage=forward or module=3.
 //
 // A selection has a label and a summary, and may have: rows (a Set), parts (row to the launches
-// and time selected in it), launches (a mask), spans and calls (lists), focus (one item), range.
+// and time selected in it), launches (a mask), spans and calls (lists), stretches (of time, as
+// start and dur), focus (one item), range.
 
 let selection = null;
 const selectionListeners = [];
+// Each has `save()`, and `restore(saved)`, which goes to how the page opens when given nothing.
+const views = [];
+let viewsBefore = new Map();
 
 const launchSummary = (rows, launches, ns) =>
   `${counted(launches, "launch", "launches")} in ${counted(rows, "row")}, ${formatNs(ns)}`;
@@ -14,9 +18,12 @@ function groupSelection(key) {
   if (!Object.hasOwn(data.groups, key)) return null;
   const { row, launches, ns } = data[key];
   const parts = new Map(Array.from(row, (one, at) => [one, { launches: launches[at], ns: ns[at] }]));
+  const [{ label, note }, stretches] = [data.groups[key], data[`stretches of ${key}`]];
+  const ofLaunches = (row.length > 0 || !note) && !stretches && launchSummary(row.length, sum(launches, Number), sum(ns, Number));
   return {
-    label: data.groups[key],
-    summary: launchSummary(row.length, sum(launches, Number), sum(ns, Number)),
+    label,
+    summary: [ofLaunches, note].filter(Boolean).join("; "),
+    stretches,
     launches: data.members[key],
     ...(row.length && { rows: new Set(row), parts }),
   };
@@ -24,8 +31,8 @@ function groupSelection(key) {
 
 function causeSelection(name, key) {
   const group = groupSelection(key);
-  const cause = data.causes.findIndex((one) => one.key === name);
-  return group && { ...group, spans: where(data.spans.cause, (one) => one === cause) };
+  const cause = data.causes.findIndex((entry) => entry.key === name);
+  return group && { ...group, spans: where(data.spans.cause, (other) => other === cause) };
 }
 
 // Rows past the table's end were summed into its last one.
@@ -111,18 +118,38 @@ function resolveSelection(key) {
 
 // `source` names the view that asks, which should then stay where it is.
 function select(key, { source = null, label = null } = {}) {
-  const found = key ? resolveSelection(key) : null;
+  const [previous, found] = [selection, key ? resolveSelection(key) : null];
+  if (found && !previous) viewsBefore = new Map(views.map((view) => [view, view.save()]));
   selection = found && { ...found, key, label: label ?? found.label };
   if (source !== "address" && location.hash.slice(1) !== (selection?.key ?? "")) {
-    history.pushState(null, "", `#${selection?.key ?? ""}`);
+    history.pushState({ visited: true }, "", `#${selection?.key ?? ""}`);
   }
   showSelection();
   selectionListeners.forEach((listener) => listener(source));
+  if (previous && !found) views.forEach((view) => view.restore(viewsBefore.get(view), source));
   const detail = { rows: selection?.rows ?? null };
   document.dispatchEvent(new CustomEvent("rooflight:selection", { detail }));
 }
 
-const toggleSelection = (key, options) => select(selection?.key === key ? null : key, options);
+// Selects, and takes the reader to the result.
+function goTo(key, options) {
+  select(key, options);
+  if (selection) revealSelection();
+}
+
+// With nothing selected, it puts every view back to how the page opens.
+function clearSelection() {
+  if (!selection) return views.forEach((view) => view.restore());
+  const wasInSight = departure && isOnScreen(departure.section);
+  select(null);
+  return leaveSelection(wasInSight);
+}
+
+function toggleSelection(key, options) {
+  if (selection?.key === key) select(null, options);
+  else goTo(key, options);
+}
+
 const keyOf = (node) => node.dataset.select ?? `rows=${node.dataset.rows.replaceAll(" ", "")}`;
 
 function showSelection() {
@@ -158,39 +185,42 @@ function makeSelectable() {
 }
 
 function onPageClick(event) {
-  // Links within the page scroll without taking the fragment from the selection.
-  const target = byId(event.target.closest('a[href^="#"]')?.getAttribute("href").slice(1));
   const node = event.target.closest("[data-select], [data-rows]");
-  if (target) {
-    event.preventDefault();
-    target.setAttribute("tabindex", -1);
-    target.focus({ preventScroll: true });
-    target.scrollIntoView();
-  } else if (node) toggleSelection(keyOf(node), { label: node.dataset.label });
+  if (node && !event.target.closest("a")) toggleSelection(keyOf(node), { label: node.dataset.label });
 }
 
 function onPageKey(event) {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input[type=search], select")) return;
-  if (key === "Escape") select(null);
-  else if (key === "/") byId("search").focus();
+  // In the search box, Escape first empties the box.
+  const isTyping = target.matches("input[type=search]") && (key !== "Escape" || target.value);
+  if (event.ctrlKey || event.metaKey || event.altKey || isTyping || target.matches("select")) return;
+  if (key === "Escape") clearSelection();
+  else if (key === "/") revealSection(byId("ops"), byId("search"));
   else if ((key === "Enter" || key === " ") && target.matches(":is([data-select], [data-rows]):not(button, summary)")) {
     toggleSelection(keyOf(target), { label: target.dataset.label });
   } else return;
   event.preventDefault();
 }
 
-function followAddress() {
-  select(location.hash.slice(1).replace(/%2C/gi, ",").replace(/%3D/gi, "="), { source: "address" });
+// The browser itself scrolls to where Back and Forward lead.
+function followAddress(isNew) {
+  const key = location.hash.slice(1).replace(/%2C/gi, ",").replace(/%3D/gi, "=");
+  select(key, { source: "address" });
   const finding = selection && byId(selection.key.replace("=", "-"));
   if (finding) finding.querySelector("details").open = true;
+  if (!isNew) return;
+  history.replaceState({ visited: true }, "");
+  if (finding) revealSection(finding, finding.querySelector("summary"));
+  else if (selection) revealSelection();
+  else byId(key)?.scrollIntoView();
+  departure = null;
 }
 
 function startSelection() {
   makeSelectable();
   document.addEventListener("click", onPageClick);
   document.addEventListener("keydown", onPageKey);
-  byId("selection-clear").addEventListener("click", () => select(null));
-  addEventListener("hashchange", followAddress);
-  followAddress();
+  byId("selection-clear").addEventListener("click", clearSelection);
+  addEventListener("hashchange", () => followAddress(!history.state?.visited));
+  followAddress(true);
 }

@@ -10,14 +10,16 @@ const CSV_COLUMNS = [
 const opTable = { sort: "Time", descending: true, shown: PAGE_ROWS, opened: new Map() };
 const selectedPart = (op) => selection?.parts?.get(op.row);
 
+// A phone shows only the `narrow` ones; an opened row has the rest.
 const OP_COLUMNS = [
-  { label: "Op", text: true, value: (op) => op.short, cell: nameCell },
+  { label: "Op", narrow: true, text: true, value: (op) => op.short, cell: nameCell },
   { label: "Family", text: true, value: (op) => op.family, cell: (op) => op.family ?? DASH },
   { label: "Calls", value: (op) => op.calls, cell: (op) => whole(op.calls) },
-  { label: "Time", value: (op) => op.gpu_us, cell: (op) => formatUs(op.gpu_us) },
+  { label: "Time", narrow: true, value: (op) => op.gpu_us, cell: (op) => formatUs(op.gpu_us) },
   { label: "Share", value: (op) => op.share, cell: shareCell },
   {
     label: "Selected",
+    narrow: true,
     present: () => [...(selection?.parts ?? [])].some(([row, part]) => part.launches < data.ops[row].launches),
     value: (op) => selectedPart(op)?.ns,
     cell: (op) => (selectedPart(op) ? formatNs(selectedPart(op).ns) : DASH),
@@ -26,7 +28,7 @@ const OP_COLUMNS = [
   { label: "TFLOP/s", value: (op) => op.tflops, cell: (op) => (op.tflops && op.tflops < 0.001 ? "<0.001" : figure(op.tflops)) },
   { label: "GB/s", value: (op) => op.gbps, cell: (op) => (op.gbps && op.gbps < 0.01 ? "<0.01" : figure(op.gbps)) },
   { label: "Bound", text: true, value: (op) => op.limit, cell: (op) => op.limit ?? element("span.muted", { title: op.reason }, "unknown") },
-  { label: "Of roof", value: (op) => op.efficiency, cell: (op) => (op.flag ? element("span.bad", { title: op.flag }, `▲ ${ofRoof(op)}`) : ofRoof(op)) },
+  { label: "Of roof", narrow: true, value: (op) => op.efficiency, cell: (op) => (op.flag ? element("span.bad", { title: op.flag }, `▲ ${ofRoof(op)}`) : ofRoof(op)) },
   { label: "Above floor", value: (op) => op.excess, cell: (op) => formatUs(op.excess) },
 ];
 
@@ -42,11 +44,16 @@ function shareCell(op) {
   return [formatShare(op.share), element("span.bar", element("i", { style }))];
 }
 
+const searchWords = () => byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+
 function matchingRows() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = searchWords();
   const chosen = byId("only-selected").checked && selection?.rows;
   const matches = (op) => {
-    op.searched ??= [op.name, op.collective, op.shape, op.family, op.kernel, op.limit, op.reason, op.flag].join(" ").toLowerCase();
+    op.searched ??= [
+      op.name, op.collective, op.shape, op.family, op.kernel, op.limit, op.reason, op.flag,
+      ...op.kernels.map(({ name }) => name), ...op.lines,
+    ].join(" ").toLowerCase();
     return words.every((word) => op.searched.includes(word));
   };
   const { value, text } = shownColumns().find((column) => column.label === opTable.sort);
@@ -56,14 +63,17 @@ function matchingRows() {
   return data.ops.filter((op) => (!chosen || chosen.has(op.row)) && matches(op)).sort((a, b) => order(value(a), value(b)));
 }
 
-function headerCell({ label, text }) {
+const cellClasses = ({ text, narrow }) => (text ? "" : ".num") + (narrow ? "" : ".wide-only");
+
+function headerCell(column) {
+  const { label, text } = column;
   const sorted = label === opTable.sort;
   const click = () => {
     Object.assign(opTable, { sort: label, descending: sorted ? !opTable.descending : !text });
     drawTable();
   };
   const direction = sorted ? (opTable.descending ? "descending" : "ascending") : null;
-  return element(text ? "th" : "th.num", { "aria-sort": direction }, element("button", { type: "button", click, "data-key": label }, label));
+  return element(`th${cellClasses(column)}`, { "aria-sort": direction }, element("button", { type: "button", click, "data-key": label }, label));
 }
 
 function toggleRow(op) {
@@ -74,25 +84,25 @@ function toggleRow(op) {
   else if (opening) select(`rows=${op.row}`, { source: "table" });
   else if (selection?.key === `rows=${op.row}`) select(null, { source: "table" });
   else drawTable();
+  const line = byId("op-table").querySelector(`[data-row="${op.row}"]`);
+  if (!opening || !line) return;
+  line.nextElementSibling.scrollIntoView({ block: "nearest" });
+  line.scrollIntoView({ block: "nearest" });
 }
 
 function launchRow(at) {
   const { name, start, dur, stream } = data.launches;
   const kernel = data.shortText(name[at]);
   const line = data.text(data.launches.line[at]);
-  const show = () => {
-    select(`launch=${at}`, { source: "table" });
-    byId("timeline").scrollIntoView();
-    byId("lanes").focus({ preventScroll: true });
-  };
+  const show = () => goTo(`launch=${at}`, { source: "table" });
   return element(
     "tr",
     element("td.name", { title: data.text(name[at]) }, kernel),
     element("td.num", formatNs(dur[at])),
     element("td.num", byId("timeline") ? linkButton(formatMoment(start[at]), show) : DASH),
-    element("td.num", stream[at] < 0 ? DASH : String(stream[at])),
-    element("td.num", workgroups(at) ?? DASH),
-    element("td.name", { title: line }, line ? withoutFolders(line) : DASH),
+    element("td.num.wide-only", stream[at] < 0 ? DASH : String(stream[at])),
+    element("td.num.wide-only", workgroups(at) ?? DASH),
+    element("td.name.wide-only", { title: line }, line ? withoutFolders(line) : DASH),
   );
 }
 
@@ -107,7 +117,7 @@ function launchList(op) {
     drawTable();
   };
   const heads = ["Launch", "Time", "Start", data.on_cpu ? "Thread" : "Stream", "Workgroups", "Source line"];
-  const head = element("tr", heads.map((label, at) => element(at % 5 ? "th.num" : "th", label)));
+  const head = element("tr", heads.map((label, at) => element(`th${cellClasses({ text: at % 5 === 0, narrow: at < 3 })}`, label)));
   return [
     shown.length > 0 && element("div.scroll", element("table", element("thead", head), element("tbody", shown.map(launchRow)))),
     element(
@@ -121,7 +131,7 @@ function launchList(op) {
 
 function opLines(op, columns) {
   const marked = selection?.rows?.has(op.row) && !byId("only-selected").checked;
-  const cells = columns.map(({ text, cell }) => element(text ? "td" : "td.num", cell(op)));
+  const cells = columns.map((column) => element(`td${cellClasses(column)}`, column.cell(op)));
   const line = element(marked ? "tr.op.selected" : "tr.op", { "data-row": op.row, click: () => toggleRow(op) }, cells);
   if (!opTable.opened.has(op.row)) return [line];
   return [line, element("tr.opened", element("td", { colspan: columns.length }, describeOp(op), launchList(op)))];
@@ -176,6 +186,15 @@ function startTable() {
     if (selection?.rows) byId("search").value = "";
     opTable.opened = new Map(selection?.rows?.size === 1 ? [[[...selection.rows][0], PAGE_LAUNCHES]] : []);
     return fromTheTop();
+  });
+  views.push({
+    save: () => ({ search: byId("search").value, shown: opTable.shown }),
+    restore({ search = "", shown = PAGE_ROWS } = {}, source = null) {
+      if (source === "table") return;
+      byId("search").value = search;
+      opTable.shown = shown;
+      drawTable();
+    },
   });
   byId("op-table").removeAttribute("aria-busy");
 }

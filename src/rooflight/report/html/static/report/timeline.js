@@ -3,15 +3,15 @@
 const SHORTEST_VIEW_NS = 200;
 const ITEM_KEYS = { launches: "launch", spans: "gap", calls: "call" };
 
-// `stops` are the selected items as [start, end], which Next and Previous visit.
-const timeline = { range: [0, 1], layout: null, marks: {}, stops: [], stop: -1, waiting: false };
+// `stops` are the selected items as [start, end, item], which Next and Previous visit.
+const timeline = { range: [0, 1], layout: null, marks: {}, stops: [], stop: -1, longestFirst: false, waiting: false };
 
 function drawTimeline() {
   timeline.waiting = false;
   const [from, to] = timeline.range;
-  const binned = paintLanes(byId("lanes"), timeline.layout, timeline.range, timeline.marks);
+  const binned = paintLanes(byId("lanes"), timeline.layout, timeline.range, timeline.marks, timeline.stops[timeline.stop]);
   paintOverview(byId("overview"), timeline.range, timeline.stops);
-  const place = timeline.stop < 0 ? "" : `${whole(timeline.stop + 1)} of ${whole(timeline.stops.length)} selected; `;
+  const place = timeline.stop < 0 ? "" : `${whole(timeline.stop + 1)} of ${whole(timeline.stops.length)} selected${timeline.longestFirst ? ", longest first" : ""}; `;
   byId("timeline-view").textContent = `${place}${formatNs(to - from)} in view${binned ? ", short items binned" : ""}`;
 }
 
@@ -54,9 +54,17 @@ function pan(share) {
 function visitStop(direction) {
   const { stops, stop, range } = timeline;
   if (!stops.length) return;
-  const first = Math.max(stops.findIndex(([start]) => start >= range[0]), 0);
+  const first = timeline.longestFirst ? 0 : Math.max(stops.findIndex(([start]) => start >= range[0]), 0);
   timeline.stop = stop < 0 ? first : (stop + direction + stops.length) % stops.length;
-  showAround(stops[timeline.stop]);
+  const [from, to, item] = stops[timeline.stop];
+  showAround([from, to]);
+  inspect(item ? describe(item) : describeStretch(from, to));
+  revealInspector();
+}
+
+function inspect(parts) {
+  byId("inspector").hidden = !parts.length;
+  byId("inspector").replaceChildren(...parts);
 }
 
 // The item under the pointer, or the nearest within a few pixels.
@@ -117,7 +125,9 @@ function wireLanes(canvas) {
     dragged: (from, to) => showRange(...[grabbed.from, grabbed.to].map((time) => time + (from - to) * grabbed.perPixel)),
     clicked: (event) => {
       const item = itemAt(event);
-      if (item && ITEM_KEYS[item.table]) select(`${ITEM_KEYS[item.table]}=${item.at}`, { source: "timeline" });
+      if (!item || !ITEM_KEYS[item.table]) return;
+      select(`${ITEM_KEYS[item.table]}=${item.at}`, { source: "timeline" });
+      revealInspector();
     },
   });
   const timeAt = (event) => timeScale(canvas, timeline.range).time(event.offsetX);
@@ -164,25 +174,33 @@ function maskOf(table, items) {
   return marks;
 }
 
-function followSelection(source) {
-  const { focus, range, launches, spans, calls } = selection ?? {};
-  const chosen = launches ? where(launches, Boolean) : [];
-  const [table, items] = focus ? [focus.table, [focus.at]] : calls ? ["calls", calls] : spans ? ["spans", spans] : ["launches", chosen];
+function stopsOfSelection(chosenLaunches) {
+  const { focus, stretches, spans, calls } = selection ?? {};
+  if (stretches) return Array.from(stretches.start, (start, at) => [start, start + stretches.dur[at], null]);
+  const [table, items] = focus ? [focus.table, [focus.at]] : calls ? ["calls", calls] : spans ? ["spans", spans] : ["launches", chosenLaunches];
   const { start, dur } = data[table];
-  timeline.stops = items.map((at) => [start[at], start[at] + dur[at]]).sort((a, b) => a[0] - b[0]);
+  return items.map((at) => [start[at], start[at] + dur[at], { table, at }]).sort((a, b) => a[0] - b[0]);
+}
+
+function followSelection(source) {
+  const { focus, range, launches, stretches, spans, calls } = selection ?? {};
+  const chosen = launches ? where(launches, Boolean) : [];
+  timeline.stops = stopsOfSelection(chosen);
+  // Most idle stretches are slivers, which would bury the few that matter.
+  timeline.longestFirst = Boolean(stretches || (spans && !chosen.length && !calls));
+  if (timeline.longestFirst) timeline.stops.sort((a, b) => b[1] - b[0] - (a[1] - a[0]));
   timeline.stop = -1;
   // One item is outlined instead, so that its surroundings stay readable.
-  timeline.marks = focus || !launches ? {} : {
+  timeline.marks = stretches ? { stretches } : focus || !launches ? {} : {
     launches,
     spans: spans && maskOf("spans", spans),
     calls: maskOf("calls", calls ?? chosen.map((at) => data.launches.call[at])),
   };
-  byId("go-next").disabled = byId("go-previous").disabled = !items.length;
-  byId("inspector").hidden = !focus && !calls;
-  byId("inspector").replaceChildren(...(focus ? describe(focus) : calls ? describeCall(calls[0]) : []));
+  byId("go-next").disabled = byId("go-previous").disabled = !timeline.stops.length;
+  inspect(focus ? describe(focus) : calls ? describeCall(calls[0]) : []);
   const inView = timeline.stops.some(([from, to]) => to >= timeline.range[0] && from <= timeline.range[1]);
   if (range) showNamed(selection.key.split("=")[1]);
-  else if (source !== "timeline" && items.length && (focus || !inView)) showAround(timeline.stops[0]);
+  else if (source !== "timeline" && timeline.stops.length && (focus || !inView)) showAround(timeline.stops[0]);
   redrawTimeline();
 }
 
@@ -204,7 +222,7 @@ function startTimeline() {
   const ranges = byId("timeline-range");
   ranges.append(element("option", { value: "", hidden: "" }, "Zoomed"), element("option", { value: "all" }, "Everything"));
   for (const part of parts) {
-    ranges.append(element("option", { value: part }, `Step ${number[part]}${part === data.typical_step ? " (typical)" : ""}`));
+    ranges.append(element("option", { value: part }, `Step ${number[part]}${part === data.typical_step ? " (median)" : ""}`));
   }
   ranges.addEventListener("change", () => showNamed(ranges.value));
   const actions = { "zoom-in": () => zoom(0.5), "zoom-out": () => zoom(2), "go-next": () => visitStop(1), "go-previous": () => visitStop(-1) };
@@ -215,5 +233,10 @@ function startTimeline() {
   selectionListeners.push(followSelection);
   document.addEventListener("rooflight:theme", drawTimeline);
   new ResizeObserver(redrawTimeline).observe(byId("timeline"));
-  showNamed(parts.length ? data.typical_step : "all");
+  const opening = parts.length ? data.typical_step : "all";
+  views.push({
+    save: () => [...timeline.range, ranges.value],
+    restore: (saved) => (saved ? showRange(...saved) : showNamed(opening)),
+  });
+  showNamed(opening);
 }
