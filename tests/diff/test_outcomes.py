@@ -61,6 +61,20 @@ def test_a_fixed_kernel_is_gone_and_an_untouched_one_remains(run):
     assert (same["status"], same["remaining_us"]) == ("remains", same["predicted_us"])
 
 
+def test_a_device_that_the_traces_do_not_name_can_be_given(cli, tmp_path):
+    def saved(dur):
+        t = TraceBuilder(device=None)
+        with t.step():
+            product(t, dur)
+            t.sync()
+        return t.save(tmp_path, f"{dur}.json")
+
+    command = "diff", saved(SLOW), saved(FAST), "--json", "-"
+    assert cli(*command).json["findings"] == []
+    (found,) = cli(*command, "--device", "h100").json["findings"]
+    assert (found["rule"], found["status"]) == ("below-roof", "gone")
+
+
 def test_half_a_fix_leaves_the_rest(run):
     found = outcome(run(product), run(product, dur=1100), "below-roof")
     assert found["status"] == "reduced"

@@ -13,11 +13,13 @@ from rooflight._api.report import Report, analyze
 from rooflight.analysis.diff.comparison import compare
 from rooflight.analysis.diff.side import Side, side_of
 from rooflight.core.copies import keeping_copies
+from rooflight.core.device import Device
 from rooflight.core.documents import parse_json
 from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, write_file
 from rooflight.core.paths import anchored
 from rooflight.core.schemas.diff import DiffDocument
+from rooflight.devices import load_device
 from rooflight.readers import detect_format
 from rooflight.readers.job_files import only_file
 from rooflight.readers.source import Source
@@ -76,18 +78,23 @@ def diff(
     after: StrPath | Report,
     *,
     steps: int | str | Iterable[int | str] | None = None,
+    device: StrPath | Device | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Diff:
     """Say what changed per step, or per call where the steps do not compare.
 
     Each side is a trace, a report saved as JSON, or a `Report`. `steps` chooses steps in both
-    traces, as for `analyze`. `progress` is called with the share of the reading that is done.
+    traces, and `device` says what they ran on, as for `analyze`; a report keeps its own device.
+    `progress` is called with the share of the reading that is done.
     """
     if not isinstance(steps, int | str | None):
         steps = list(steps)
     sides, paths, inputs = [], [], list[StrPath]()
+    if device is not None and not isinstance(device, Device):
+        inputs.append(device)
+        device = load_device(device)
     for index, given in enumerate((before, after)):
-        sides.append(_side(given, steps, _half(progress, index)))
+        sides.append(_side(given, steps, device, _half(progress, index)))
         paths.append(sides[-1].trace.path if isinstance(given, Report) else os.fspath(given))
         inputs += given._inputs if isinstance(given, Report) else [given]
     return Diff(build_diff(compare(*sides), (paths[0], paths[1])), inputs)
@@ -97,7 +104,12 @@ def _half(progress: Callable[[float], None] | None, index: int) -> Callable[[flo
     return None if progress is None else lambda share: progress((index + share) / 2)
 
 
-def _side(given: StrPath | Report, steps: _Steps, progress: Callable[[float], None] | None) -> Side:
+def _side(
+    given: StrPath | Report,
+    steps: _Steps,
+    device: Device | None,
+    progress: Callable[[float], None] | None,
+) -> Side:
     source = None if isinstance(given, Report) else Source(only_file(os.fspath(given)))
     if source and source.is_folder and not detect_format(source):
         raise RooflightError(
@@ -106,7 +118,7 @@ def _side(given: StrPath | Report, steps: _Steps, progress: Callable[[float], No
             hint="Name one trace: diff compares one rank at a time.",
         )
     if source and not _is_saved_report(source):
-        report = analyze(source.path, steps=steps, progress=progress)
+        report = analyze(source.path, steps=steps, device=device, progress=progress)
         return side_of(report._document)
     try:
         if steps is not None:

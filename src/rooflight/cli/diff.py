@@ -9,7 +9,7 @@ import typer
 from rooflight.cli import console
 from rooflight.cli.outputs import Outputs
 from rooflight.cli.progress import showing_progress
-from rooflight.cli.report import StepsOption
+from rooflight.cli.report import DeviceOption, StepsOption
 from rooflight.core.errors import RooflightError
 
 app = console.command_group("Comparisons.")
@@ -22,6 +22,7 @@ def diff(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help=_SIDE)],
     after: Annotated[str, typer.Argument(metavar="AFTER", help=_SIDE)],
     steps: StepsOption = None,
+    device: DeviceOption = None,
     fail_above: Annotated[
         str | None,
         typer.Option(metavar="PERCENT", help="Exit with 1 if the step is more than this slower."),
@@ -34,13 +35,14 @@ def diff(
 ) -> None:
     """Say what changed between two traces, by cause, op and shape."""
     limit = None if fail_above is None else _percent(fail_above)
-    outputs = Outputs(json_path, html, inputs=[before, after], markdown=markdown)
+    inputs = [before, after, *filter(None, [device])]
+    outputs = Outputs(json_path, html, inputs=inputs, markdown=markdown)
     outputs.check()
     from rooflight._api.diff import diff as compare
     from rooflight.report.diff.markdown import diff_markdown
 
     with showing_progress("reading") as progress:
-        found = compare(before, after, steps=steps, progress=progress)
+        found = compare(before, after, steps=steps, device=device, progress=progress)
     document = found.to_dict()
     failed = False
     if limit is not None:
