@@ -253,6 +253,16 @@ def test_an_op_that_its_caller_hands_the_same_data_reads_it_once(tmp_path):
     assert [row["bytes"] for row in rows] == [64 * 49 * (2 + 1), 64 * 2 + 64 * 49 * 2]
 
 
+def test_a_product_whose_rows_may_be_more_is_not_blamed_on_its_sizes(tmp_path):
+    def rules(ranks):
+        layer = "_Linear", bf16(50257, 1024), bf16(8192, 1024)
+        job = {"distributedInfo": {"rank": 0, "world_size": ranks}}
+        document = report(tmp_path, *layer, dur=3500, kernel="gemm", top=job)
+        return [finding["rule"] for finding in document["findings"]]
+
+    assert (rules(1), rules(8)) == (["misaligned-gemm"], [])
+
+
 def test_an_op_without_its_matrices_has_a_reason():
     with pytest.raises(UnknownCostError, match="no shape"):
         cost("bitsandbytes::int8_linear_matmul", None, None)

@@ -71,7 +71,7 @@ def _padding(row: Row, device: Device, slowdown: float) -> _Padding | None:
         return None  # the caller has padded the strides
     less, more = assumptions.DOUBT_ODD_SIZE
     mean = max(row.dur_ns / row.calls, 1)
-    if not (row.cost and gemm):
+    if not (row.cost and gemm) or row.cost.is_loose:
         if loaded is None or mean < 2 * assumptions.COLD_KERNEL_NS:
             return None
         fixed = assumptions.COLD_KERNEL_NS / mean

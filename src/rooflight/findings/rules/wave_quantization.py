@@ -61,7 +61,7 @@ def tiled_gemms(analysis: Analysis) -> list[TiledGemm]:
     shapes = {
         at: row.cost.shape
         for at, row in enumerate(rows)
-        if row.cost and isinstance(row.cost.shape, Gemm)
+        if row.cost and isinstance(row.cost.shape, Gemm) and not row.cost.is_loose
     }
     if not (shapes and device and device.compute_units) or analysis.trace.on_cpu:
         return []
