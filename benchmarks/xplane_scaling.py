@@ -29,10 +29,7 @@ def repeated(content, copies):
         for line in own
         for event in line.events
     ]
-    # A profiler may take seconds to start. That is left out of the period.
-    middle = statistics.median(start for start, _ in spans)
-    near = [(start, length) for start, length in spans if abs(start - middle) < 10**12]
-    period = max(map(sum, near)) - min(near)[0] + PAUSE_PS
+    period = max(map(sum, spans)) - min(spans)[0] + PAUSE_PS
     for number, (plane, own) in enumerate(zip(planes, lines, strict=True)):
         ids = {e.key for e in plane.stat_metadata if e.value.name in ("correlation_id", "run_id")}
         plane.lines[:] = [_repeated_line(line, copies, period, ids) for line in own]
@@ -80,7 +77,11 @@ def main():
         paths = [Path(folder, f"{size}.xplane.pb") for size in SIZES_MB]
         for size, path in zip(SIZES_MB, paths, strict=True):
             path.write_bytes(repeated(content, round(size * 1e6 / copy_bytes)))
-        rounds = [[cpu_seconds(path) for path in paths] for _ in range(ROUNDS)]
+        rounds = []
+        for number in range(ROUNDS):
+            rounds.append([cpu_seconds(path) for path in paths])
+            times = " and ".join(f"{taken:.1f} s" for taken in rounds[-1])
+            print(f"round {number + 1}: {times}", flush=True)
         small, large = map(statistics.median, zip(*rounds, strict=True))
         for path, taken in zip(paths, (small, large), strict=True):
             print(f"{path.stat().st_size / 1e6:6.1f} MB {taken:6.1f} s of CPU time")

@@ -19,6 +19,8 @@ _JAX_RANGE = (
     r"|^backend_compile\w*$|^lower_sharding_computation$"
 )
 _TRACING = r"^\$pjit\.py:\d+ cache_miss$"
+# It may take seconds, which are no part of the run.
+_STARTING = r"^\$profiler\.py:\d+ start_trace$"
 _ALLOCATING = r"^DeviceMemAllocator::Alloc$"
 _RUNTIME_THREAD = r"^(tf_|py_xla|pjrt|Host Threads/|xla[-_]|XLA)"
 _RUNTIME_EVENT = (
@@ -63,7 +65,7 @@ def python_events(lines: Lines) -> pl.DataFrame:
     """The events of the threads that run the user's code, in the order of their nesting."""
     own = [n for n, name in enumerate(lines.names) if not re.match(_RUNTIME_THREAD, name)]
     events = lines.events.filter(pl.col("line").is_in(own), pl.col("correlation_id").is_null())
-    events = events.rename({"line": "thread"})
+    events = events.filter(~_matching(events, _STARTING)).rename({"line": "thread"})
     return events.sort("thread", "start_ns", "dur_ns", descending=[False, False, True])
 
 
