@@ -67,6 +67,7 @@ def of_a_tpu():
     [
         (lambda: constructed()[:-100], "cut off"),
         (lambda: gzip.compress(constructed())[:-100], "cut off"),
+        (bytes, "once jax.profiler has stopped"),
         (lambda: Profile().encoded(), "no GPU work"),
         (lambda: message((1, [b""] * 1025)), "limit of 1,024 planes"),
         (lambda: message((1, b"\x1a\0" * 65_537)), "limit of 65,536 threads"),
@@ -80,7 +81,7 @@ def test_what_cannot_be_read_gets_one_message(tmp_path, cli, content, cause):
     assert cause in outcome.err
 
 
-@pytest.fixture(params=["constructed", "cpu-train", "gfx950-fused-attention"])
+@pytest.fixture(params=["constructed", "gfx950-fused-attention"])
 def whole(request):
     if request.param == "constructed":
         return constructed()

@@ -191,9 +191,8 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
     path = made().save(tmp_path) if made else shared_path(f"data/xplane/{name}.xplane.pb.gz")
     page = tmp_path / "page.html"
     commands = [
-        ("report", path, "--html", page, "--json", "-"),
+        ("report", path, "--html", page, "--json", tmp_path / "report.json"),
         *(("report", path, "--by", table) for table in ("module", "memory")),
-        ("report", path),
         ("reproduce", path, "--out", tmp_path / "ops.py"),
         ("graph", path),
         ("diff", path, path),
@@ -206,5 +205,6 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
         refused += command[:1] if outcome.status else ()
     also = {"cpu-train": ["predict"], "without_hlo": ["graph"]}.get(name, [])
     assert refused == ["reproduce", *also]
+    assert not OF_PYTORCH.findall((tmp_path / "report.json").read_text())
     # Plotly and the packed data are base64, in which any word may turn up.
     assert not OF_PYTORCH.findall(re.sub(r"[\w+/=]{200,}", "", page.read_text()))

@@ -34,7 +34,7 @@ def _is_for_viewers(source: Source) -> bool:
 def _detect(source: Source) -> bool:
     if source.is_folder:
         return bool(_runs(source.path))
-    is_named = source.head and _NAME.fullmatch(source.path) and not _JSON.match(source.head)
+    is_named = _NAME.fullmatch(source.path) and not _JSON.match(source.head)
     return bool(is_named or _START.match(source.head)) or _is_for_viewers(source)
 
 
@@ -69,6 +69,10 @@ def _traces_in(folder: str) -> list[str]:
 def _read(source: Source) -> "Trace":
     if source.is_folder:
         return _read_folder(source.path)
+    if not source.head:
+        raise RooflightError(
+            "it is empty", hint="Copy it again once jax.profiler has stopped and written it."
+        )
     if _is_for_viewers(source):
         host, is_usual, _ = file_name(source.path).rpartition(".trace.json")
         profile_name = f"{host}.xplane.pb" if is_usual else "the .xplane.pb file"
@@ -97,10 +101,16 @@ def _read_folder(folder: str) -> "Trace":
     return replace(trace, warnings=(Notice("latest-run", text), *trace.warnings))
 
 
+def _content(source: Source) -> Content:
+    if not (source.head or source.is_folder):  # known only by its name
+        return Content.UNKNOWN
+    return Content.COMPANION if _is_for_viewers(source) else Content.TRACE
+
+
 FORMAT = Format(
     _detect,
     _read,
-    content=lambda source: Content.COMPANION if _is_for_viewers(source) else Content.TRACE,
+    content=_content,
     traces_in=_traces_in,
     endings=(".xplane.pb",),
 )

@@ -49,7 +49,7 @@ def unmarked_waits(events: pl.DataFrame, marked: pl.DataFrame, runs: pl.DataFram
     found, done = [marked.clear()], np.sort(ints(runs["done_ns"]))
     callers = events.filter(pl.col("name").str.starts_with("PjitFunction("))["thread"].unique()
     for own in events.filter(pl.col("thread").is_in(callers.implode())).partition_by("thread"):
-        times = np.unique(np.concatenate(bounds(own)))
+        times = np.sort(np.concatenate(bounds(own)))
         long = np.diff(times) >= _LEAST_SILENCE_NS
         start, end = times[:-1][long], times[1:][long]
         latest = follow(done, np.searchsorted(done, end, side="right") - 1)
