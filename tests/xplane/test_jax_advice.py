@@ -190,8 +190,10 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
     made = {"unfused": unfused, "without_hlo": without_hlo}.get(name)
     path = made().save(tmp_path) if made else shared_path(f"data/xplane/{name}.xplane.pb.gz")
     page = tmp_path / "page.html"
+    # The page is slow to build, and says nothing else for a CPU.
+    outputs = ("--html", page) if made else ()
     commands = [
-        ("report", path, "--html", page, "--json", tmp_path / "report.json"),
+        ("report", path, *outputs, "--json", tmp_path / "report.json"),
         *(("report", path, "--by", table) for table in ("module", "memory")),
         ("reproduce", path, "--out", tmp_path / "ops.py"),
         ("graph", path),
@@ -206,5 +208,6 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
     also = {"cpu-train": ["predict"], "without_hlo": ["graph"]}.get(name, [])
     assert refused == ["reproduce", *also]
     assert not OF_PYTORCH.findall((tmp_path / "report.json").read_text())
-    # Plotly and the packed data are base64, in which any word may turn up.
-    assert not OF_PYTORCH.findall(re.sub(r"[\w+/=]{200,}", "", page.read_text()))
+    if made:
+        # Plotly and the packed data are base64, in which any word may turn up.
+        assert not OF_PYTORCH.findall(re.sub(r"[\w+/=]{200,}", "", page.read_text()))

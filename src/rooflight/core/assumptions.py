@@ -55,7 +55,7 @@ LEAST_REPLAY_ERROR = 0.05
 # The usual fixes of a training step. These are judgements.
 # In the other layout some ops convert their tensors back, so this share of the transposes may stay.
 TRANSPOSES_LEFT_AT_WORST = 0.5
-# Where sizes are unknown, autocast's casts make a narrowed kernel take this many times as long.
+# Where sizes are unknown, the added casts make a narrowed kernel take this many times as long.
 CASTS_WITHOUT_SHAPES = 1.25
 # A fused update does more arithmetic a byte than the passes that it replaces, and takes this many
 # times what their rate predicts. It still lists and groups the tensors, so not all host time goes.
@@ -64,7 +64,7 @@ OPTIMIZER_HOST_SHARE = 0.9
 # On a CPU that arithmetic is not hidden. Judged from six runs of AdamW on one busy core.
 FUSED_UPDATE_ON_CPU = 1.5
 # The runtime and fragmentation take some of the memory that looks free. Of what recomputed ops
-# write, autograd may have to keep as little as the second share.
+# write, a backward pass may need as little as the second share.
 USABLE_FREE_MEMORY, RESULTS_KEPT_AT_BEST = 0.85, 0.5
 
 # The kernel-time model, beside its fitted constants.
