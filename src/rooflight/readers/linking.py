@@ -72,20 +72,23 @@ class Events:
 
 
 def link(trace: Trace, events: Events) -> Trace:
-    """Fill in the tables of `trace`, whose other fields the reader has set."""
+    """Fill in the tables of `trace`, whose other fields the reader has set.
+
+    It takes the large tables out of `events`, so that they are not held twice.
+    """
     calls, ops = _loose(_LOOSE_CALLS, events.calls), _loose(_LOOSE_OPS, events.ops)
     frames = table(FRAMES, events.frames)
     launches, unstamped = damage.drop_unstamped(
         _loose(_LOOSE_LAUNCHES, events.launches), _first_start(calls, ops)
     )
+    events.launches = events.calls = events.ops = events.frames = pl.DataFrame()
     origin = _first_start(launches, calls, ops, frames) or 0
     from_origin = pl.col("start_ns") - origin
     launches = launches.with_columns(from_origin, pl.col("device", "stream").fill_null(0))
     launches = launches.sort("start_ns", "correlation", "dur_ns")
     ops, frames = _nested(ops.with_columns(from_origin)), _nested(frames.with_columns(from_origin))
-    calls = _place_calls(
-        calls.with_columns(from_origin).sort("start_ns", "correlation"), ops, frames
-    )
+    calls = calls.with_columns(from_origin).sort("start_ns", "correlation")
+    calls = _place_calls(calls, ops, frames)
     marked = find_steps(ops) if events.steps is None else events.steps.with_columns(from_origin)
     marked = _loose(_LOOSE_STEPS, marked)
     launches = _describe(launches.with_columns(call=_calls_of(launches, calls)), calls)

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import sys
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -47,8 +48,9 @@ class Source:
     def is_archive(self) -> bool:
         return archives.is_archive(self.head)
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, *, max_bytes: int = sys.maxsize) -> Iterator[bytes]:
         """The content as UTF-8 without a byte-order mark, inflated a chunk ahead on a thread."""
+        size = 0
         with closing(self._decoded()) as chunks, ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(next, chunks, None)
             while read := ahead.result():
@@ -56,18 +58,18 @@ class Source:
                 chunk, self.share = read
                 if self._progress:
                     self._progress(min(self.share / self.shown_until, 1.0))
+                if (size := size + len(chunk)) > max_bytes:
+                    raise RooflightError(
+                        f"its content is larger than the limit of {max_bytes / 2**30:g} GiB",
+                        path=self.path,
+                        hint="Record a shorter run.",
+                    )
                 yield chunk
 
     def read_all(self, *, max_bytes: int) -> bytearray:
         content = bytearray()
-        for chunk in self.chunks():
+        for chunk in self.chunks(max_bytes=max_bytes):
             content += chunk
-            if len(content) > max_bytes:
-                raise RooflightError(
-                    f"its content is larger than the limit of {max_bytes / 2**30:g} GiB",
-                    path=self.path,
-                    hint="Record a shorter run.",
-                )
         return content
 
     def _decoded(self) -> Generator[tuple[bytes, float], None, None]:

@@ -70,12 +70,13 @@ def read(source: Source) -> Trace:
         world_size=whole_number(distributed.get("world_size")),
         warnings=tuple(warnings),
     )
+    ops = events.ops  # which `link` takes
     trace = with_memory(link(trace, events), columns.table("memory"), trace.origin_ns)
     if re.search(r'"rooflight"\s*:\s*\{', metadata):
         from rooflight.readers.chrome.recording import with_recording
 
         block = metadata_value(metadata, "rooflight", dict)
-        return with_recording(trace, block, _op_ids(events.ops)["external_id"])
+        return with_recording(trace, block, _op_ids(ops)["external_id"])
     return trace
 
 

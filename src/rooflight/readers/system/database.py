@@ -2,7 +2,7 @@
 
 import shutil
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from rooflight.core.paths import is_url
 from rooflight.core.scratch import scratch_folder
 from rooflight.core.text import shorten
 from rooflight.readers.source import Source
+from rooflight.readers.system.columns import stacked
 
 MAGIC = b"SQLite format 3\0"
 MAX_BYTES = 64 << 30
@@ -21,14 +22,27 @@ MAX_ROWS = 200_000_000
 # A view can loop for ever. Real queries take a few of SQLite's steps for each byte of the file.
 _STEPS_PER_BYTE = 100
 _STEPS_PER_CHECK = 1_000_000
-_BATCH_ROWS = 50_000
-# SQLite lets any cell hold any type.
-_AS_NUMBER = "CASE WHEN typeof({0}) IN ('integer', 'real') THEN CAST({0} AS INTEGER) END"
+_BATCH_ROWS = 30_000
+# SQLite lets any cell hold any type. Numbers sort before all text, and `+` forbids conversion.
+_AS_NUMBER = "CASE WHEN +{0} < '' THEN CAST({0} AS INTEGER) END"
 _AGAIN = "Copy or export it again, once the profiler has finished."
 
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _decoded(text: object) -> str:
+    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+
+
+def _column(cells: tuple[int | bytes | None, ...], dtype: pl.DataType) -> pl.Series:
+    if dtype != pl.String:
+        return pl.Series(cells, dtype=dtype)
+    try:
+        return pl.Series(cells, dtype=pl.Binary).cast(dtype)
+    except pl.exceptions.PolarsError:
+        return pl.Series([cell if cell is None else _decoded(cell) for cell in cells], dtype=dtype)
 
 
 class Database:
@@ -37,7 +51,7 @@ class Database:
         self._checks_allowed = self._checks_left = 5 + size * _STEPS_PER_BYTE // _STEPS_PER_CHECK
         connection.set_progress_handler(self._out_of_steps, _STEPS_PER_CHECK)
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type IN ('table','view')")
-        self.tables = {str(name) for (name,) in listed}
+        self.tables = {_decoded(name) for (name,) in listed}
 
     def _out_of_steps(self) -> bool:
         self._checks_left -= 1
@@ -46,7 +60,8 @@ class Database:
     def columns(self, table: str) -> set[str]:
         if table not in self.tables:
             return set()
-        return {row[1] for row in self._connection.execute(f"PRAGMA table_info({_quoted(table)})")}
+        described = self._connection.execute(f"PRAGMA table_info({_quoted(table)})")
+        return {_decoded(row[1]) for row in described}
 
     def select(
         self,
@@ -56,10 +71,12 @@ class Database:
         *,
         needs: tuple[str, ...] = (),
         where: str = "1",
+        condense: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows,
     ) -> pl.DataFrame:
         """Columns of `table` under our names. A missing table has no rows, a missing column nulls.
 
         `needs` names the columns without which a table that is there cannot be read.
+        `condense` is applied to each batch of rows, so that what it drops never piles up.
         """
         present = self.columns(table)
         if present and (lacking := [name for name in needs if name not in present]):
@@ -73,7 +90,7 @@ class Database:
         casts = [(name, _AS_NUMBER) for name in numbers.values()]
         casts += [(name, "CAST({0} AS TEXT)") for name in texts.values()]
         terms = [cast.format(_quoted(name)) if name in present else "NULL" for name, cast in casts]
-        batches, count = [pl.DataFrame(schema=schema)], 0
+        batches, count = [condense(pl.DataFrame(schema=schema))], 0
         if not present:
             return batches[0]
         self._checks_left = self._checks_allowed
@@ -86,8 +103,9 @@ class Database:
                     place=f"table {table}",
                     hint="Record a shorter run.",
                 )
-            batches.append(pl.DataFrame(list(zip(*rows, strict=True)), schema, orient="col"))
-        return pl.concat(batches, rechunk=True)
+            columns = map(_column, zip(*rows, strict=True), schema.values())
+            batches.append(condense(pl.DataFrame(dict(zip(schema, columns, strict=True)))))
+        return stacked(batches[0].schema, batches)
 
 
 @contextmanager
@@ -100,7 +118,7 @@ def open_database(source: Source) -> Iterator[Database]:
                 path, options = _private_copy(source, folder), "mode=rw"
             uri = f"{path.resolve().as_uri()}?{options}"
             connection = cleanup.enter_context(closing(sqlite3.connect(uri, uri=True)))
-            connection.text_factory = lambda text: text.decode(errors="replace")
+            connection.text_factory = bytes
             connection.execute("PRAGMA query_only = ON")
             yield Database(connection, sum(part.stat().st_size for part in _parts(path)))
     except sqlite3.Error as error:

@@ -1,6 +1,5 @@
 """From a system profiler's records, of any number of processes and GPUs, to a `Trace`."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -9,9 +8,10 @@ from rooflight.core.device import DeviceHint
 from rooflight.core.errors import RooflightError
 from rooflight.core.notices import Notice
 from rooflight.core.text import counted, shorten
-from rooflight.core.trace import LAUNCHES, Schema, Trace, table
+from rooflight.core.trace import LAUNCHES, Schema, Trace
 from rooflight.readers.linking import Events, link
 from rooflight.readers.system import ranges as user_ranges
+from rooflight.readers.system.columns import stacked
 
 # The kind of the warning that a run has no launch calls.
 NO_CALLS = "no-calls"
@@ -20,7 +20,7 @@ SPANS: Schema = {
     "name": pl.String,
     "start": pl.Int64,
     "end": pl.Int64,
-    "process": pl.String,
+    "process": pl.Categorical,
     "thread": pl.Int64,
     "correlation": pl.Int64,
 }
@@ -39,6 +39,7 @@ API_CALLS: Schema = {
     "event_correlation": pl.Int64,
     "event_stream": pl.Int64,
 }
+RANGES: Schema = {**SPANS, **user_ranges.DETAILS}
 # Added to the stream numbers of each further process, where processes share a GPU.
 _STREAMS_PER_PROCESS = 10**9
 # Beyond these a time is a marker such as "all ones", and sums of times would overflow.
@@ -48,11 +49,12 @@ _MAX_DURATION_NS = 30 * 86_400 * 10**9
 
 @dataclass
 class Records:
-    """Tables with any of the columns of `WORK`, `API_CALLS` and `SPANS`, in any order."""
+    """Tables with any of the columns of `WORK`, `API_CALLS` and `RANGES`, in any order."""
 
     work: list[pl.DataFrame] = field(default_factory=list)
     calls: list[pl.DataFrame] = field(default_factory=list)
-    # NVTX or ROCTx ranges. One's `correlation` is that of the work launched directly in it.
+    # NVTX or ROCTx ranges, `with_details`. One's `correlation` is that of the work launched
+    # directly in it.
     ranges: list[pl.DataFrame] = field(default_factory=list)
     # What the file says of each GPU, by the number that its work carries.
     gpus: dict[int, DeviceHint] = field(default_factory=dict)
@@ -67,41 +69,31 @@ class Profiler:
     records_calls: str
 
 
-def integers(values: Iterable[object]) -> pl.Series:
-    """A column of whole numbers, with null for anything else."""
-    return pl.Series(
-        [value if type(value) is int and -(2**63) <= value < 2**63 else None for value in values],
-        dtype=pl.Int64,
-    )
-
-
 def to_trace(trace: Trace, records: Records, profiler: Profiler) -> Trace:
-    """Fill in `trace`, which has its path and format."""
-    given = [
-        _stacked(WORK, records.work),
-        _stacked(API_CALLS, records.calls),
-        _stacked(SPANS, records.ranges),
-    ]
-    timed = [_timed(rows) for rows in given]
+    """Fill in `trace`, which has its path and format. It takes the tables out of `records`."""
+    trace = link(*_loose_events(trace, records, profiler))
+    return replace(trace, warnings=(*trace.warnings, *_missing_calls(trace, profiler)))
+
+
+def _loose_events(trace: Trace, records: Records, profiler: Profiler) -> tuple[Trace, Events]:
+    given = sum(part.height for part in (*records.work, *records.calls, *records.ranges))
+    work = _timed(stacked(WORK, records.work))
+    calls = _timed(stacked(API_CALLS, records.calls))
+    ranges = _timed(stacked(RANGES, records.ranges))
     warnings = list(records.warnings)
-    if untimed := sum(rows.height for rows in given) - sum(rows.height for rows in timed):
+    if untimed := given - work.height - calls.height - ranges.height:
         warnings.append(
             Notice("untimed", f"left out {counted(untimed, 'record')} without a valid time")
         )
-    if not timed[0].height:
+    if not work.height:
         raise RooflightError(
             "it holds no GPU work" + "".join(f"; {warning.text}" for warning in warnings),
             hint=f"Record with {profiler.records_work}.",
         )
-    (work, calls, ranges), processes = _numbered(timed)
+    (work, calls, ranges), processes = _numbered([work, calls, ranges])
     work, calls = _separate_streams(work, calls)
-    # Without a call of its own, work carries the id of the range around its launch.
-    called = pl.struct("process", "correlation").is_in(_ids(calls))
-    ranged = pl.struct("process", "correlation").is_in(_ids(ranges)) & ~called
-    work = work.with_columns(
-        external_id=pl.when(ranged).then("correlation"),
-        correlation=pl.when(~ranged).then("correlation"),
-    )
+    work = _with_range_ids(work, calls, ranges)
+    ranges = user_ranges.in_order(ranges)
     ops, signatures, steps = user_ranges.as_ops_and_steps(ranges, work, calls)
     hint, mixed = _device_hint(records.gpus, work["device"].unique().to_list(), profiler.vendor)
     trace = replace(
@@ -111,12 +103,7 @@ def to_trace(trace: Trace, records: Records, profiler: Profiler) -> Trace:
         device_hint=hint,
         warnings=(*warnings, *mixed),
     )
-    trace = link(trace, Events(work, calls, ops, steps=steps))
-    return replace(trace, warnings=(*trace.warnings, *_missing_calls(trace, profiler)))
-
-
-def _stacked(schema: Schema, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat([table(schema), *(table(schema, part) for part in parts if part.height)])
+    return trace, Events(work, calls, ops, steps=steps)
 
 
 def _timed(rows: pl.DataFrame) -> pl.DataFrame:
@@ -126,13 +113,27 @@ def _timed(rows: pl.DataFrame) -> pl.DataFrame:
         & (end < _MAX_TIME_NS)
         & (end - start < _MAX_DURATION_NS)
     )
-    return rows.filter(valid).with_columns(
+    rows = rows.filter(valid).with_columns(
         pl.col("name").fill_null("unnamed"),
         pl.col("process").fill_null(""),
         pl.col("thread").fill_null(0),
-        pl.when(pl.col("correlation") > 0).then("correlation"),
         start_ns=start,
         dur_ns=end - start,
+    )
+    if rows.select(pl.col("correlation").min() <= 0).item():
+        rows = rows.with_columns(pl.when(pl.col("correlation") > 0).then("correlation"))
+    return rows.drop("start", "end")
+
+
+def _with_range_ids(work: pl.DataFrame, calls: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:
+    """Without a call of its own, work carries the id of the range around its launch."""
+    if not ranges["correlation"].count():
+        return work.with_columns(external_id=pl.lit(None, pl.Int64))
+    called = pl.struct("process", "correlation").is_in(_ids(calls))
+    ranged = pl.struct("process", "correlation").is_in(_ids(ranges)) & ~called
+    return work.with_columns(
+        external_id=pl.when(ranged).then("correlation"),
+        correlation=pl.when(~ranged).then("correlation"),
     )
 
 
@@ -148,13 +149,12 @@ def _numbered(tables: list[pl.DataFrame]) -> tuple[list[pl.DataFrame], list[str]
         process_number=pl.col("process").rle_id().cast(pl.Int32),
         thread_number=pl.int_range(pl.len(), dtype=pl.Int32),
     )
-    numbered = [
-        rows.join(numbers, on=who, maintain_order="left").with_columns(
-            process="process_number", thread="thread_number"
-        )
-        for rows in tables
-    ]
-    return numbered, threads["process"].to_list()
+
+    def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+        found = rows.select(who).join(numbers, on=who, how="left", maintain_order="left")
+        return rows.with_columns(process=found["process_number"], thread=found["thread_number"])
+
+    return list(map(numbered, tables)), threads["process"].to_list()
 
 
 def _separate_streams(work: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

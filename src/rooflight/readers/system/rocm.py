@@ -9,13 +9,15 @@ from rooflight.core.device import DeviceHint
 from rooflight.core.notices import Notice
 from rooflight.core.trace import LAUNCHES, Direction, Kind, Role, Schema, Trace, table
 from rooflight.readers import names
+from rooflight.readers.system.columns import mapped, stacked
+from rooflight.readers.system.ranges import with_details
 from rooflight.readers.system.records import API_CALLS, SPANS, WORK, Profiler, Records, to_trace
 
 GRID = ("grid_x", "grid_y", "grid_z")
 WORKGROUP = ("workgroup_x", "workgroup_y", "workgroup_z")
 _KERNELS: Schema = {**WORK, "queue": pl.Int64, **dict.fromkeys(GRID + WORKGROUP, pl.Int64)}
 _COPIES: Schema = {**WORK, "source": pl.Int64, "target": pl.Int64}
-_REGIONS: Schema = {**API_CALLS, "domain": pl.String}
+_REGIONS: Schema = {**API_CALLS, "domain": pl.Categorical}
 _PROFILER = Profiler(
     "amd", "`rocprofv3 --runtime-trace` or --kernel-trace", "--runtime-trace or --hip-runtime-trace"
 )
@@ -45,33 +47,19 @@ def copy_arguments(arguments: Mapping[str, str]) -> tuple[int | None, str | None
 
 
 def run_to_trace(run: Run, path: str, format_name: str) -> Trace:
-    kernels, copies, regions = (
-        pl.concat([table(schema), *(table(schema, part) for part in parts if part.height)])
-        for schema, parts in (
-            (_KERNELS, run.kernels),
-            (_COPIES, run.copies),
-            (_REGIONS, run.regions),
-        )
-    )
-    domain, name = pl.col("domain").str.to_uppercase(), pl.col("name")
-    # The compiler's stubs (`__hipPushCallConfiguration`) neither launch nor wait.
-    calls = regions.filter(domain.str.starts_with("HIP"), ~name.str.starts_with("__hip"))
-    by_name = names.by_name(calls["name"], names.copy_direction, pl.String())
-    calls = calls.with_columns(pl.col("direction").fill_null(by_name.cast(LAUNCHES["direction"])))
-    # Marks take no time, and a record still named after the ROCTx call has no message.
-    ranges = regions.filter(
-        (domain.str.starts_with("MARKER_CORE") & ~name.str.contains(r"^roctx[A-Z]\w+$"))
-        | (domain.str.starts_with("RCCL") & ~name.str.contains("^nccl(Comm|Get)")),
-        pl.col("start") != pl.col("end"),
-    )
-    records = Records(
-        [_dispatches(kernels), _transfers(copies)],
-        [calls],
-        [table(SPANS, ranges)],
-        run.gpus,
-        list(run.warnings),
-    )
-    if not copies.height and _copies_untraced(calls, kernels):
+    """It takes the tables out of `run`."""
+    return to_trace(Trace(path, format_name), _records(run), _PROFILER)
+
+
+def _records(run: Run) -> Records:
+    kernels = _dispatches(stacked(_KERNELS, run.kernels))
+    copies = stacked(_COPIES, run.copies)
+    records = Records([kernels, _transfers(copies)], gpus=run.gpus, warnings=list(run.warnings))
+    while run.regions:
+        calls, ranges = _calls_and_ranges(table(_REGIONS, run.regions.pop(0)))
+        records.calls.append(calls)
+        records.ranges.append(ranges)
+    if not copies.height and _copies_untraced(records.calls, kernels):
         records.warnings.append(
             Notice(
                 "copies-untraced",
@@ -79,19 +67,40 @@ def run_to_trace(run: Run, path: str, format_name: str) -> Trace:
                 "record with --memory-copy-trace",
             )
         )
-    return to_trace(Trace(path, format_name), records, _PROFILER)
+    return records
+
+
+def _calls_and_ranges(regions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    domains = regions["domain"].drop_nulls().unique().to_list()
+
+    def of_domain(start: str) -> pl.Expr:
+        return pl.col("domain").is_in([d for d in domains if d.upper().startswith(start)])
+
+    name = pl.col("name")
+    # The compiler's stubs (`__hipPushCallConfiguration`) neither launch nor wait.
+    calls = regions.filter(of_domain("HIP"), ~name.str.starts_with("__hip"))
+    by_name = mapped(calls["name"], names.copy_direction, pl.Enum(Direction))
+    calls = calls.with_columns(pl.col("direction").fill_null(by_name))
+    # Marks take no time, and a record still named after the ROCTx call has no message.
+    ranges = regions.filter(of_domain("MARKER_CORE") | of_domain("RCCL")).filter(
+        (of_domain("MARKER_CORE") & ~name.str.contains(r"^roctx[A-Z]\w+$"))
+        | (of_domain("RCCL") & ~name.str.contains("^nccl(Comm|Get)")),
+        pl.col("start") != pl.col("end"),
+    )
+    return table(API_CALLS, calls), with_details(table(SPANS, ranges))
 
 
 def _dispatches(kernels: pl.DataFrame) -> pl.DataFrame:
     # The grid counts work-items, not workgroups.
     groups = [-(-pl.col(grid) // pl.col(size)) for grid, size in zip(GRID, WORKGROUP, strict=True)]
     x, y, z = map(pl.col, WORKGROUP)
-    kernels = kernels.sort("start").with_columns(
-        pl.col("name").str.strip_suffix(".kd"),
-        kind=pl.lit(Kind.KERNEL.value),
+    kernels = kernels.with_columns(
+        name=mapped(kernels["name"], lambda name: name and name.removesuffix(".kd"), pl.String()),
+        kind=pl.lit(Kind.KERNEL.value, LAUNCHES["kind"]),
         workgroups=groups[0] * groups[1] * groups[2],
         workgroup_size=x * y * z,
     )
+    kernels = kernels.drop(GRID + WORKGROUP).sort("start")
     # A graph's branches run side by side on several queues under one stream's number.
     stream, queue = pl.col("stream"), pl.col("queue").fill_null(0)
     overlaps = (queue != queue.shift()) & (
@@ -115,7 +124,11 @@ def _transfers(copies: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _copies_untraced(calls: pl.DataFrame, kernels: pl.DataFrame) -> bool:
+def _copies_untraced(calls: list[pl.DataFrame], kernels: pl.DataFrame) -> bool:
     """Whether some copy was done neither by a recorded transfer nor by a copy kernel."""
-    copying = calls.filter(names.by_name(calls["name"], names.call_role, pl.String()) == Role.COPY)
-    return copying.join(kernels, on=["process", "correlation"], how="anti").height > 0
+    on = ["process", "correlation"]
+    copying = [
+        part.select(on).filter(mapped(part["name"], names.call_role, pl.Enum(Role)) == Role.COPY)
+        for part in calls
+    ]
+    return bool(calls) and pl.concat(copying).join(kernels.select(on), on, "anti").height > 0

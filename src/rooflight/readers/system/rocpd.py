@@ -8,8 +8,8 @@ import polars as pl
 
 from rooflight.core.device import DeviceHint
 from rooflight.core.errors import RooflightError
-from rooflight.core.trace import Trace
-from rooflight.readers.names import by_name
+from rooflight.core.trace import Direction, Schema, Trace
+from rooflight.readers.system.columns import mapped, shared
 from rooflight.readers.system.database import Database
 from rooflight.readers.system.rocm import GRID, WORKGROUP, Run, copy_arguments, run_to_trace
 
@@ -44,6 +44,10 @@ def read_rocpd(database: Database, path: str) -> Trace:
             "this rocpd database lacks its `kernels` view",
             hint="Use the file that rocprofv3 wrote, or record with --output-format json.",
         )
+    return run_to_trace(_run(database), path, "rocprofv3 rocpd")
+
+
+def _run(database: Database) -> Run:
     sizes = {name: name for name in GRID + WORKGROUP}
     device = _agent_column(database, "kernels")
     kernels = _spans(
@@ -56,14 +60,28 @@ def read_rocpd(database: Database, path: str) -> Trace:
         "target": _agent_column(database, "memory_copies", "dst_"),
     }
     copies = _spans(database, "memory_copies", {"stream": "stream_id", "bytes": "size", **agents})
-    run = Run([kernels], [copies], [_regions(database)], _gpus(database))
-    return run_to_trace(run, path, "rocprofv3 rocpd")
+    return Run([kernels], [copies], [_regions(database)], _gpus(database))
 
 
 def _spans(database: Database, view: str, numbers: dict[str, str], **texts: str) -> pl.DataFrame:
     texts |= {"name": "name", "guid": "guid"}
-    rows = database.select(view, _SPAN | numbers, texts, needs=("name", "start", "end"))
-    return rows.with_columns(process=pl.concat_str("guid", "pid", separator="/", ignore_nulls=True))
+    needs = ("name", "start", "end")
+    return database.select(view, _SPAN | numbers, texts, needs=needs, condense=_condensed)
+
+
+def _condensed(rows: pl.DataFrame) -> pl.DataFrame:
+    if "extra" in rows.columns:
+        # A range is named after the ROCTx call; what the user called it is in the event's data.
+        is_marker = pl.col("domain").str.to_uppercase().str.starts_with("MARKER")
+        extra = rows.select(pl.when(is_marker).then("extra").fill_null("")).to_series()
+        name = pl.coalesce(mapped(extra, _message, pl.String()), "name")
+        rows = rows.with_columns(pl.col("domain").cast(pl.Categorical), name=name).drop("extra")
+    process = pl.concat_str("guid", "pid", separator="/", ignore_nulls=True)
+    return rows.with_columns(
+        shared(rows["name"]),
+        pl.col("guid").cast(pl.Categorical),
+        process=process.cast(pl.Categorical),
+    ).drop("pid")
 
 
 def _extra(text: str | None) -> dict[str, Any]:
@@ -80,13 +98,9 @@ def _message(text: str) -> str | None:
 
 def _regions(database: Database) -> pl.DataFrame:
     rows = _spans(database, "regions", {"id": "id"}, domain="category", extra="extdata")
-    # A range is named after the ROCTx call; what the user called it is in the event's data.
-    is_marker = pl.col("domain").str.to_uppercase().str.starts_with("MARKER")
-    extra = rows.select(pl.when(is_marker).then("extra").fill_null("")).to_series()
-    rows = rows.with_columns(name=pl.coalesce(by_name(extra, _message, pl.String()), "name"))
-    return rows.join(
-        _copy_arguments(database), on=["guid", "id"], how="left", maintain_order="left"
-    )
+    on = ["guid", "id"]
+    copied = rows.select(on).join(_copy_arguments(database), on, "left", maintain_order="left")
+    return rows.drop(on).hstack(copied.drop(on))
 
 
 def _copy_arguments(database: Database) -> pl.DataFrame:
@@ -98,7 +112,12 @@ def _copy_arguments(database: Database) -> pl.DataFrame:
         )
         for region, guid, name, value in rows.drop_nulls().iter_rows():
             calls[guid, region][name] = value
-    schema = {"guid": pl.String, "id": pl.Int64, "bytes": pl.Int64, "direction": pl.String}
+    schema: Schema = {
+        "guid": pl.Categorical,
+        "id": pl.Int64,
+        "bytes": pl.Int64,
+        "direction": pl.Enum(Direction),
+    }
     found = [(*key, *copy_arguments(arguments)) for key, arguments in calls.items()]
     return pl.DataFrame(found, schema, orient="row")
 

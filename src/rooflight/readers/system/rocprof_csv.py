@@ -43,16 +43,7 @@ def read_csv(source: Source) -> Trace:
     files, unread = _files(source)
     run = Run()
     for path, header in files.items():
-        sheet = read_sheet(source if path == source.path else Source(path), header)
-        if header.table == Table.KERNELS:
-            run.kernels.append(_kernels(sheet))
-        elif header.table == Table.COPIES:
-            run.copies.append(_copies(sheet))
-        elif header.table == Table.REGIONS:
-            run.regions.append(_spans(sheet, "function").with_columns(domain=sheet.text("domain")))
-        else:
-            run.gpus |= _gpus(sheet)
-        run.warnings += sheet.warnings
+        _add(run, read_sheet(source if path == source.path else Source(path), header))
     trace = run_to_trace(run, source.path, "rocprofv3 CSV")
     if unread:
         kept = [warning for warning in trace.warnings if warning.kind != NO_CALLS]
@@ -62,6 +53,19 @@ def read_csv(source: Source) -> Trace:
         )
         trace = replace(trace, warnings=(*kept, note))
     return trace
+
+
+def _add(run: Run, sheet: Sheet) -> None:
+    if sheet.header.table == Table.KERNELS:
+        run.kernels.append(_kernels(sheet))
+    elif sheet.header.table == Table.COPIES:
+        run.copies.append(_copies(sheet))
+    elif sheet.header.table == Table.REGIONS:
+        domain = sheet.text("domain").cast(pl.Categorical)
+        run.regions.append(_spans(sheet, "function").with_columns(domain=domain))
+    else:
+        run.gpus |= _gpus(sheet)
+    run.warnings += sheet.warnings
 
 
 def _files(source: Source) -> tuple[dict[str, Header], bool]:
@@ -80,11 +84,11 @@ def _files(source: Source) -> tuple[dict[str, Header], bool]:
 def _spans(sheet: Sheet, name: str) -> pl.DataFrame:
     start, end = sheet.times()
     columns = {
-        "name": sheet.text(name).str.strip_chars(),
+        "name": sheet.trimmed(name),
         "start": start,
         "end": end,
         # Only files exported from rocpd tell processes apart, in every table.
-        "process": sheet.text("guid"),
+        "process": sheet.text("guid").cast(pl.Categorical),
         "thread": sheet.numbers("threadid"),
         "correlation": sheet.numbers("correlationid"),
         "stream": sheet.numbers("streamid"),
@@ -110,7 +114,7 @@ def _copies(sheet: Sheet) -> pl.DataFrame:
 
 def _gpus(sheet: Sheet) -> dict[int, DeviceHint]:
     agents = zip(
-        sheet.text("agenttype").str.strip_chars(),
+        sheet.trimmed("agenttype"),
         sheet.numbers("logicalnodeid", "nodeid"),
         sheet.text("productname"),
         sheet.text("name"),

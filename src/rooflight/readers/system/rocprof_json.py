@@ -1,6 +1,8 @@
 """The parts of rocprofv3's JSON that are read. Everything else is skipped while decoding."""
 
-from collections.abc import Sequence
+import re
+from collections import deque
+from itertools import groupby
 from operator import attrgetter
 
 import msgspec
@@ -10,13 +12,43 @@ from msgspec import field
 from rooflight.core.device import DeviceHint
 from rooflight.core.errors import RooflightError
 from rooflight.core.text import shorten
-from rooflight.core.trace import Trace
+from rooflight.core.trace import Direction, Schema, Trace
 from rooflight.readers.source import Source
-from rooflight.readers.system.records import integers
+from rooflight.readers.system.columns import integers, mapped, stacked
 from rooflight.readers.system.rocm import GRID, WORKGROUP, Run, copy_arguments, run_to_trace
 
 MAX_BYTES = 16 << 30
 _GPU = 2
+# Between two records of a buffer. It cannot match within a string, where quotes are escaped.
+_BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"size"\s*:\s*\d+\s*,\s*"kind"\s*:)')
+_LAST_BOUNDARY_WITHIN = 16 << 10
+_COPY_ARGUMENT = re.compile(rb'"(?:sizeBytes|kind)"')
+# Our columns, and where a record has them.
+_FIELDS = {
+    "start": "start_timestamp",
+    "end": "end_timestamp",
+    "thread": "thread_id",
+    "correlation": "correlation_id.internal",
+    "domain": "kind",
+    "operation": "operation",
+    "stream": "stream_id.handle",
+    "queue": "dispatch_info.queue_id.handle",
+    "bytes": "bytes",
+    **{name: f"dispatch_info.{name[:-2]}_size.{name[-1]}" for name in GRID + WORKGROUP},
+}
+# These take all 64 bits.
+_UNSIGNED_FIELDS = {
+    "symbol": "dispatch_info.kernel_id",
+    "device": "dispatch_info.agent_id.handle",
+    "source": "src_agent_id.handle",
+    "target": "dst_agent_id.handle",
+}
+_COLUMNS: Schema = {
+    **dict.fromkeys([*_FIELDS, "copied_bytes"], pl.Int64),
+    **dict.fromkeys(_UNSIGNED_FIELDS, pl.UInt64),
+    "direction": pl.Enum(Direction),
+}
+_SPAN = ("start", "end", "thread", "correlation")
 
 
 class _Part(msgspec.Struct, gc=False, frozen=True):
@@ -59,6 +91,8 @@ class _Record(_Part, frozen=True):
     dst_agent_id: _Handle = _Handle()
     # Decoded for copies only.
     args: msgspec.Raw = msgspec.Raw(b"[]")
+    # Set in the record that stands for a batch, which was taken out of the text.
+    rooflight_batch: int | None = None
 
 
 class _Argument(_Part, frozen=True):
@@ -123,22 +157,82 @@ class _Document(_Part, frozen=True):
     processes: list[_Process] | _Process = field(name="rocprofiler-sdk-tool")
 
 
+_RECORDS = msgspec.json.Decoder(list[_Record], strict=False)
+_DOCUMENT = msgspec.json.Decoder(_Document, strict=False)
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_Batches = dict[int, pl.DataFrame]
+
+
 def read_json(source: Source) -> Trace:
-    processes, run = _decode(source).processes, Run()
+    return run_to_trace(_run(source), source.path, "rocprofv3 JSON")
+
+
+def _run(source: Source) -> Run:
+    batches: _Batches = {}
+    try:
+        document = _decode(_without_batches(source, batches), source)
+    except RooflightError:
+        if not batches:
+            raise
+        # Only the whole text gives the true place of the fault.
+        batches.clear()
+        document = _decode(source.read_all(max_bytes=MAX_BYTES), source)
+    processes, run = document.processes, Run()
     for index, process in enumerate(processes if isinstance(processes, list) else [processes]):
-        _Reader(process, str(index)).add_to(run)
-    return run_to_trace(run, source.path, "rocprofv3 JSON")
+        _Reader(process, str(index), batches).add_to(run)
+    return run
 
 
-def _decode(source: Source) -> _Document:
-    content = source.read_all(max_bytes=MAX_BYTES)
+def _without_batches(source: Source, batches: _Batches) -> bytearray:
+    """The text, less the whole records of each chunk, which become a table in `batches`."""
+    rest = bytearray()
+    for chunk in source.chunks(max_bytes=MAX_BYTES):
+        if found := _batch(chunk):
+            start, end, batches[len(batches)] = found
+            stand_in = b'{"rooflight_batch":%d}' % (len(batches) - 1)
+            rest += chunk[:start] + stand_in + chunk[end:]
+        else:
+            rest += chunk
+    return rest
+
+
+def _batch(chunk: bytes) -> tuple[int, int, pl.DataFrame] | None:
+    """None where the chunk holds more than the records of one buffer, or a damaged one."""
+    if not (first := _BOUNDARY.search(chunk)):
+        return None
+    start = first.end()
+    near_end = max(start, len(chunk) - _LAST_BOUNDARY_WITHIN)
+    if not (last := deque(_BOUNDARY.finditer(chunk, near_end), maxlen=1)):
+        return None
+    end = last[0].start() + 1
+    try:
+        records = _RECORDS.decode(b"[" + chunk[start:end] + b"]")
+    except _UNDECODABLE:
+        return None
+    return start, end, _table(records)
+
+
+def _table(records: list[_Record]) -> pl.DataFrame:
+    """Without the columns that no record has."""
+    columns = {}
+    for name, path in (_FIELDS | _UNSIGNED_FIELDS).items():
+        values = list(map(attrgetter(path), records))
+        if name == "start" or values.count(None) < len(values):
+            columns[name] = pl.Series(values, dtype=_COLUMNS[name], strict=False)
+    if any(len(record.args) > len(b"[]") for record in records):
+        sizes, directions = zip(*(_copied(record.args) for record in records), strict=True)
+        columns["copied_bytes"] = integers(sizes)
+        columns["direction"] = pl.Series(directions, dtype=_COLUMNS["direction"])
+    return pl.DataFrame(columns)
+
+
+def _decode(content: bytearray, source: Source) -> _Document:
     try:
         try:
-            return msgspec.json.decode(content, type=_Document, strict=False)
+            return _DOCUMENT.decode(content)
         except UnicodeDecodeError:
-            return msgspec.json.decode(
-                content.decode(errors="replace"), type=_Document, strict=False
-            )
+            return _DOCUMENT.decode(content.decode(errors="replace"))
     except RecursionError:
         cause, place = "its JSON nests deeper than the limit of about 900", None
     except msgspec.ValidationError as error:
@@ -152,13 +246,9 @@ def _decode(source: Source) -> _Document:
     )
 
 
-def _column(records: Sequence[_Record], attribute: str) -> pl.Series:
-    return integers(map(attrgetter(attribute), records))
-
-
 class _Reader:
-    def __init__(self, process: _Process, label: str) -> None:
-        self._process, self._label = process, label
+    def __init__(self, process: _Process, label: str, batches: _Batches) -> None:
+        self._process, self._label, self._batches = process, label, batches
         # The number that the CSV output gives an agent too.
         self._agents = {
             agent.id.handle: index if agent.logical_node_id is None else agent.logical_node_id
@@ -172,14 +262,12 @@ class _Reader:
 
     def add_to(self, run: Run) -> None:
         buffers = self._process.buffer_records
-        messages = {one.key: one.value for one in self._process.strings.marker_api}
-        marks = [messages.get(one.correlation_id.internal or 0) for one in buffers.marker_api]
         run.kernels.append(self._kernels(buffers.kernel_dispatch))
         run.copies.append(self._copies(buffers.memory_copy))
         run.regions += [
             self._hip_calls(buffers.hip_api),
-            self._spans(buffers.rccl_api, self._names(buffers.rccl_api), domain=pl.lit("RCCL")),
-            self._spans(buffers.marker_api, marks, domain=pl.lit("MARKER_CORE")),
+            self._named(buffers.rccl_api).with_columns(domain=pl.lit("RCCL", pl.Categorical)),
+            self._marks(buffers.marker_api),
         ]
         for agent in self._process.agents:
             if agent.type == _GPU:
@@ -193,70 +281,61 @@ class _Reader:
                     mem_clock_mhz=next((bank.mem_clk_max for bank in agent.mem_banks), None),
                 )
 
-    def _spans(
-        self, records: list[_Record], names: Sequence[str | None], **more: pl.Series | pl.Expr
-    ) -> pl.DataFrame:
-        columns = {
-            "name": pl.Series(names, dtype=pl.String),
-            "start": _column(records, "start_timestamp"),
-            "end": _column(records, "end_timestamp"),
-            "thread": _column(records, "thread_id"),
-            "correlation": _column(records, "correlation_id.internal"),
-        }
-        return pl.DataFrame(columns).with_columns(process=pl.lit(self._label), **more)
+    def _spans(self, records: list[_Record], *more: str) -> pl.DataFrame:
+        parts = []
+        for number, neighbours in groupby(records, attrgetter("rooflight_batch")):
+            batch = None if number is None else self._batches.pop(number, None)
+            parts.append(_table(list(neighbours)) if batch is None else batch)
+        rows = stacked({name: _COLUMNS[name] for name in (*_SPAN, *more)}, parts)
+        return rows.with_columns(process=pl.lit(self._label, pl.Categorical))
 
-    def _names(self, records: list[_Record]) -> list[str]:
-        return [self._operations.get((one.kind, one.operation), "unnamed") for one in records]
+    def _named(self, records: list[_Record], *more: str) -> pl.DataFrame:
+        rows = self._spans(records, "domain", "operation", *more)
+        names = mapped(
+            rows.select("domain", "operation").to_struct(),
+            lambda key: self._operations.get((key["domain"], key["operation"]), "unnamed"),
+            pl.String(),
+        )
+        return rows.drop("domain", "operation").with_columns(name=names)
 
-    def _agent(self, records: list[_Record], attribute: str) -> pl.Series:
-        handles = map(attrgetter(f"{attribute}.handle"), records)
-        return integers(self._agents.get(handle, handle) for handle in handles)
+    def _agent(self, handles: pl.Series) -> pl.Series:
+        return mapped(handles, lambda handle: self._agents.get(handle, handle), pl.Int64())
 
     def _kernels(self, records: list[_Record]) -> pl.DataFrame:
         symbols = {
-            one.kernel_id: one.formatted_kernel_name or one.kernel_name
-            for one in self._process.kernel_symbols
+            symbol.kernel_id: symbol.formatted_kernel_name or symbol.kernel_name
+            for symbol in self._process.kernel_symbols
         }
-        ids = [one.dispatch_info.kernel_id for one in records]
-        sizes = {
-            name: _column(records, f"dispatch_info.{name[:-2]}_size.{name[-1]}")
-            for name in GRID + WORKGROUP
-        }
-        return self._spans(
-            records,
-            [symbols.get(one) or f"kernel {one}" for one in ids],
-            device=self._agent(records, "dispatch_info.agent_id"),
-            queue=_column(records, "dispatch_info.queue_id.handle"),
-            stream=_column(records, "stream_id.handle"),
-            **sizes,
-        )
+        rows = self._spans(records, "symbol", "device", "queue", "stream", *GRID, *WORKGROUP)
+        names = mapped(rows["symbol"], lambda key: symbols.get(key) or f"kernel {key}", pl.String())
+        return rows.drop("symbol").with_columns(self._agent(rows["device"]), name=names)
 
     def _copies(self, records: list[_Record]) -> pl.DataFrame:
-        return self._spans(
-            records,
-            self._names(records),
-            source=self._agent(records, "src_agent_id"),
-            target=self._agent(records, "dst_agent_id"),
-            stream=_column(records, "stream_id.handle"),
-            bytes=_column(records, "bytes"),
-        )
+        rows = self._named(records, "source", "target", "stream", "bytes")
+        return rows.with_columns(self._agent(rows["source"]), self._agent(rows["target"]))
 
     def _hip_calls(self, records: list[_Record]) -> pl.DataFrame:
-        names = self._names(records)
-        copied = [
-            _copied(record.args) if "Memcpy" in name else (None, None)
-            for name, record in zip(names, records, strict=True)
-        ]
-        return self._spans(
-            records,
-            names,
-            domain=pl.lit("HIP"),
-            bytes=integers(size for size, _ in copied),
-            direction=pl.Series([direction for _, direction in copied], dtype=pl.String),
+        copies = pl.when(pl.col("name").str.contains("Memcpy"))
+        return (
+            self._named(records, "copied_bytes", "direction")
+            .with_columns(
+                domain=pl.lit("HIP", pl.Categorical),
+                bytes=copies.then("copied_bytes"),
+                direction=copies.then("direction"),
+            )
+            .drop("copied_bytes")
         )
+
+    def _marks(self, records: list[_Record]) -> pl.DataFrame:
+        messages = {message.key: message.value for message in self._process.strings.marker_api}
+        rows = self._spans(records)
+        names = mapped(rows["correlation"], lambda key: messages.get(key or 0), pl.String())
+        return rows.with_columns(name=names, domain=pl.lit("MARKER_CORE", pl.Categorical))
 
 
 def _copied(text: msgspec.Raw) -> tuple[int | None, str | None]:
+    if not _COPY_ARGUMENT.search(text):
+        return None, None
     try:
         arguments = msgspec.json.decode(text, type=list[_Argument])
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -1,7 +1,9 @@
 """A CSV file as the profiler wrote it, or as a spreadsheet saved it again."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
@@ -11,6 +13,7 @@ from rooflight.core.notices import Notice
 from rooflight.core.spreadsheets import SCIENTIFIC, plain_number, read_rows
 from rooflight.core.text import counted, shorten
 from rooflight.readers.source import Source
+from rooflight.readers.system.columns import by_column, mapped, shared
 from rooflight.readers.system.csv_runs import Header
 
 MAX_BYTES = 16 << 30
@@ -21,6 +24,9 @@ _TOO_COARSE_NS = 1_000
 # So many zeros at the ends of the times of one file are no accident.
 _TELLING_ZEROS = 6
 _LABELS = ("kind", "kernelname", "direction", "domain", "function")
+_TEXTS = (*_LABELS, "guid", "agenttype", "productname", "name")
+_PIECE_BYTES = 4 << 20
+_LINE_START = re.compile(rb"[\r\n](?=[^\r\n])")
 _ORIGINAL = (
     "Use the file that rocprofv3 wrote. To edit one in a spreadsheet, import its columns as text."
 )
@@ -29,20 +35,30 @@ _ORIGINAL = (
 @dataclass
 class Sheet:
     path: str
-    # Text cells under `column_key` names, and `#`: the row's number in the file.
+    # Cells under `column_key` names, and `#`: the row's number in the file. A column of plain
+    # whole numbers is Int64, and any other is text.
     cells: pl.DataFrame
     header: Header
     warnings: list[Notice]
 
     def text(self, *columns: str) -> pl.Series:
+        return self._column(columns).cast(pl.String)
+
+    def trimmed(self, *columns: str) -> pl.Series:
+        """Text without the spaces around it."""
+        return mapped(self.text(*columns), lambda cell: cell and cell.strip(), pl.String())
+
+    def _column(self, columns: tuple[str, ...]) -> pl.Series:
         """The first of these columns that the file has; nulls if it has none."""
         found = next((name for name in columns if name in self.cells.columns), None)
-        absent = pl.repeat(None, self.cells.height, dtype=pl.String, eager=True)
+        absent = pl.repeat(None, self.cells.height, dtype=pl.Int64, eager=True)
         return self.cells[found] if found else absent
 
     def numbers(self, *columns: str, label: str = "") -> pl.Series:
         """A column of whole numbers, after `label` (a pattern) where they have one."""
-        text = self.text(*columns)
+        text = self._column(columns)
+        if text.dtype == pl.Int64:
+            return text
         if label:
             text = text.str.replace(rf"(?i)^\s*(?:{label})\s*", "")
         plain = text.cast(pl.Int64, strict=False)
@@ -58,7 +74,9 @@ class Sheet:
         columns = ("starttimestamp", "endtimestamp")
         start, end = map(self.numbers, columns)
         for name, times in zip(columns, (start, end), strict=True):
-            scientific = self.cells[name].str.strip_chars().str.contains(SCIENTIFIC)
+            cells, scientific = self.cells[name], pl.Series([False])
+            if cells.dtype == pl.String:
+                scientific = cells.str.strip_chars().str.contains(SCIENTIFIC)
             suspect = scientific if scientific.any() else times >= 10**_KEPT_DIGITS
             zeros = _common_zeros(times.filter(suspect))
             if not scientific.any():
@@ -83,7 +101,7 @@ class Sheet:
     def _fault(self, column: str, row: int, cause: str) -> RooflightError:
         title = self.header.titles[self.header.keys.index(column)]
         return RooflightError(
-            f"'{shorten(self.cells[column][row], 40)}' {cause}",
+            f"'{shorten(str(self.cells[column][row]), 40)}' {cause}",
             path=self.path,
             place=f"row {self.cells['#'][row]}, column {shorten(title, 40)}",
             hint=_ORIGINAL,
@@ -113,29 +131,59 @@ def _unformatted(text: pl.Series) -> pl.Series:
 
 
 def read_sheet(source: Source, header: Header) -> Sheet:
-    content = bytes(source.read_all(max_bytes=MAX_BYTES))
-    if not content.isascii():
-        content = decode_text(content).encode()
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     keys = header.keys
     # Of columns with one name, the first counts.
     keys = [key if key and key not in keys[:at] else f"#{at}" for at, key in enumerate(keys)]
     try:
-        cells = _parse_quickly(content, header, keys)
+        parts = (_parse_quickly(piece, header, keys) for piece in _pieces(source, header))
+        return _gathered(parts, source, header)
+    except (pl.exceptions.PolarsError, UnicodeDecodeError):
+        pass
+    # Its encoding, or where its cells end, can only be told from the whole file.
+    text = decode_text(bytes(source.read_all(max_bytes=MAX_BYTES)))
+    content = _with_plain_line_ends(text.encode())
+    try:
+        cells = _parse_quickly(_below(header, content), header, keys)
     except pl.exceptions.PolarsError:
         with located(path=source.path, hint=_ORIGINAL):
             cells = _parse_leniently(content.decode(), header, keys)
-    cells = cells.with_columns(pl.all().replace("", None)).with_row_index("#", header.line + 1)
-    return _without_stray_rows(Sheet(source.path, cells, header, []), source.cut_off)
+    return _gathered([cells], source, header)
 
 
-def _parse_quickly(content: bytes, header: Header, keys: list[str]) -> pl.DataFrame:
+def _with_plain_line_ends(content: bytes) -> bytes:
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
+def _below(header: Header, content: bytes) -> bytes:
+    return b"".join(content.split(b"\n", header.line)[header.line :])
+
+
+def _pieces(source: Source, header: Header) -> Iterator[bytes]:
+    """The rows under the header, some thousands at a time."""
+    pending, is_first = bytearray(), True
+    for chunk in chain(source.chunks(max_bytes=MAX_BYTES), [b""]):
+        pending += chunk
+        end = len(pending)
+        if chunk:
+            # No piece starts with an empty line, which the parser would not count.
+            found = end > _PIECE_BYTES and _LINE_START.search(pending, end - len(chunk) // 16 - 1)
+            if not found:
+                continue
+            if pending.count(b'"', 0, end := found.end()) % 2:
+                raise pl.exceptions.ComputeError("a quote is open at the end of a line")
+        piece = _with_plain_line_ends(bytes(pending[:end]))
+        del pending[:end]
+        if not piece.isascii():
+            piece.decode()  # to raise if it is no UTF-8
+        yield _below(header, piece) if is_first else piece
+        is_first = False
+
+
+def _parse_quickly(rows: bytes, header: Header, keys: list[str]) -> pl.DataFrame:
     if header.padded:
         raise pl.exceptions.ComputeError("spaces before quotes")
-    body = b"".join(content.split(b"\n", header.line)[header.line :])
     schema = dict.fromkeys(keys, pl.String)
-    return pl.read_csv(body, has_header=False, separator=header.separator, schema=schema)
+    return pl.read_csv(rows, has_header=False, separator=header.separator, schema=schema)
 
 
 def _parse_leniently(text: str, header: Header, keys: list[str]) -> pl.DataFrame:
@@ -152,10 +200,27 @@ def _parse_leniently(text: str, header: Header, keys: list[str]) -> pl.DataFrame
     return pl.DataFrame(rows, dict.fromkeys(keys, pl.String), orient="row")
 
 
-def _without_stray_rows(sheet: Sheet, cut_off: bool) -> Sheet:
+def _gathered(parts: Iterable[pl.DataFrame], source: Source, header: Header) -> Sheet:
     """Drop empty rows, totals and repeated headers, and tell of a file that lost its end."""
+    kept, lines, stray = [], header.line, 0
+    for part in parts:
+        cells = part.with_columns(pl.all().replace("", None)).with_row_index("#", lines + 1)
+        lines += cells.height
+        first = pl.col(cells.columns[1]).str.strip_chars()
+        filled = pl.any_horizontal(pl.exclude("#").str.strip_chars() != "")
+        if not cells.select((first != "").all(ignore_nulls=False)).item():
+            cells = cells.filter(filled)
+        rows = cells.filter(~first.eq_missing(header.titles[0] or "#"))
+        # Every record has all of these that its table has; a row of totals lacks one at least.
+        labels = [pl.col(key).is_not_null() for key in _LABELS if key in rows.columns]
+        records = rows.filter(pl.lit(value=True), *labels)
+        stray += rows.height - records.height
+        kept.append(records.with_columns(map(_condensed, records.drop("#"))))
+    cells = pl.concat(kept, how="vertical_relaxed")
+    kept.clear()
+    sheet = Sheet(source.path, by_column(cells, pl.DataFrame.rechunk), header, [])
     name = _file_name(sheet.path)
-    if cut_off:
+    if source.cut_off:
         sheet.warnings.append(
             Notice(
                 "cut-off",
@@ -163,7 +228,7 @@ def _without_stray_rows(sheet: Sheet, cut_off: bool) -> Sheet:
                 subject=sheet.header.table,
             )
         )
-    if sheet.header.line + sheet.cells.height == _KEPT_ROWS:
+    if lines == _KEPT_ROWS:
         sheet.warnings.append(
             Notice(
                 "spreadsheet-limit",
@@ -172,14 +237,7 @@ def _without_stray_rows(sheet: Sheet, cut_off: bool) -> Sheet:
                 subject=sheet.header.table,
             )
         )
-    first = sheet.cells.columns[1]
-    filled = pl.any_horizontal(pl.exclude("#").str.strip_chars() != "")
-    repeated = pl.col(first).str.strip_chars().eq_missing(sheet.header.titles[0] or "#")
-    rows = sheet.cells.filter(filled, ~repeated)
-    # Every record has all of these that its table has; a row of totals lacks one at least.
-    labels = [pl.col(key).is_not_null() for key in _LABELS if key in rows.columns]
-    sheet.cells = rows.filter(pl.lit(value=True), *labels)
-    if stray := rows.height - sheet.cells.height:
+    if stray:
         sheet.warnings.append(
             Notice(
                 "stray-rows",
@@ -188,3 +246,11 @@ def _without_stray_rows(sheet: Sheet, cut_off: bool) -> Sheet:
             )
         )
     return sheet
+
+
+def _condensed(cells: pl.Series) -> pl.Series:
+    if cells.name not in _TEXTS:
+        numbers = cells.cast(pl.Int64, strict=False)
+        if numbers.null_count() == cells.null_count():
+            return numbers
+    return shared(cells)
