@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -54,8 +55,13 @@ class BaseReport(Displayed, Generic[Document]):
         require_working_polars()
         return tables.budget_table(self._document)
 
-    def export(self, path: StrPath, *, format: str = "csv") -> list[Path]:
-        """Write the tables to a folder (as `csv` or `parquet`) or to an .xlsx workbook."""
+    def export(
+        self, path: StrPath, *, format: str = "csv", progress: Callable[[float], None] | None = None
+    ) -> list[Path]:
+        """Write the tables to a folder (as `csv` or `parquet`) or to an .xlsx workbook.
+
+        `progress` is called with the share of a workbook that has been written.
+        """
         require_working_polars()
         frames = {name: getattr(self, name) for name in self._TABLES}
-        return export_tables(frames, path, format, self._inputs)
+        return export_tables(frames, path, format, self._inputs, progress)

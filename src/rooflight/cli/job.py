@@ -47,7 +47,8 @@ def report_job(
         found = analyze_files(files, options, cluster, workers, progress)
     document = found._document
     if outputs.export:
-        found.export(outputs.export, format=outputs.export_format)
+        with showing_progress("writing") as progress:
+            found.export(outputs.export, format=outputs.export_format, progress=progress)
     if outputs.html:
         found._write_page(outputs.html, console.COMMAND.get())
     outputs.deliver(job_summary(document), document, found.to_markdown)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rooflight.cli import console
+from rooflight.cli.progress import showing_progress
 from rooflight.core.errors import RooflightError
 from rooflight.core.files import StrPath, check_outputs, write_file
 from rooflight.core.terminal import USUAL_WIDTH, laid_out_for
@@ -77,7 +78,8 @@ def deliver_report(
     if outputs.perfetto:
         found.write_perfetto(outputs.perfetto)
     if outputs.export:
-        found.export(outputs.export, format=outputs.export_format)
+        with showing_progress("writing") as progress:
+            found.export(outputs.export, format=outputs.export_format, progress=progress)
     if outputs.html:
         found._write_page(outputs.html, document, console.COMMAND.get())
     text = breakdown(document, by) if by else summary(document)

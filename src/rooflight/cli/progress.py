@@ -1,4 +1,4 @@
-"""Progress on standard error, once reading has gone on for long enough to be missed."""
+"""Progress on standard error, once the work has gone on for long enough to be missed."""
 
 import sys
 import time
