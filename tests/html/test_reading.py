@@ -25,7 +25,9 @@ def model():
         with run.step():
             with run.frame("app/data.py(7): decode"):
                 run.host(5000)
-            with run.frame("app/layers.py(3): project"):
+            with run.frame(
+                "app/models/a_long_name_of_a_folder_without_breaks/layers.py(3): project"
+            ):
                 with run.op("aten::mm", [4096, 4096], [4096, 4096]):
                     run.launch(400, "main_gemm")
                     run.launch(9, "split_k_epilogue")
@@ -106,6 +108,31 @@ def test_a_cause_selects_the_time_that_the_budget_gives_it(page, report):
         assert page.inner_text("#inspector h3") == "Idle: host work"
 
 
+def test_findings_about_waits_and_launches_select_the_idle_time_of_their_evidence(
+    browser, tmp_path
+):
+    run = TraceBuilder()
+    with run.step():
+        for _ in range(10):
+            for _ in range(6):
+                run.launch(2)
+                run.host(20)
+            run.launch(30)
+            run.sync()
+            run.host(20)
+    found = analyze(run.save(tmp_path))
+    found.write_html(tmp_path / "report.html")
+    findings = found.to_dict()["findings"]
+    assert {finding["rule"] for finding in findings} == {"launch-bound", "blocking-sync"}
+    with visit(browser, tmp_path / "report.html") as seen:
+        for number, finding in enumerate(findings, 1):
+            seen.page.evaluate(f"location.hash = 'finding={number}'")
+            expect(seen.page.locator("#selection")).to_contain_text(finding["title"])
+            summary = seen.page.inner_text("#selection .muted")
+            idle = re.fullmatch(r"\d+ stretches, idle for (.+)", summary)[1]
+            assert f" {idle} a step" in on_page(finding["evidence"])
+
+
 def test_clear_restores_the_zoom_the_chart_and_the_search(page):
     page.fill("#search", "add")
     page.locator("#chart").scroll_into_view_if_needed()
@@ -135,13 +162,13 @@ def test_clear_restores_the_zoom_the_chart_and_the_search(page):
     assert (page.evaluate(RANGES), page.input_value("#search")) == (opening, "")
 
 
-@pytest.mark.parametrize("words", ["epilogue", "layers.py", "app/layers project"])
+@pytest.mark.parametrize("words", ["epilogue", "layers.py", "breaks/layers project"])
 def test_the_search_covers_every_kernel_and_source_file(page, words):
     page.fill("#search", words)
     assert page.locator("#op-table .op button").all_inner_texts() == ["mm"]
     page.click("#op-table .op")
     shown = page.inner_text("#op-table .opened dl")
-    assert "split_k_epilogue 27 µs in 3 launches" in shown and "app/layers.py(3)" in shown
+    assert "split_k_epilogue 27 µs in 3 launches" in shown and "/layers.py(3)" in shown
 
 
 @pytest.mark.parametrize(
@@ -256,6 +283,9 @@ def assert_units_are_written_one_way(page):
 
 def test_a_phone_shows_names_and_times_without_scrolling_sideways(phone):
     phone.click("#op-table .op >> nth=0")
+    assert phone.locator("#op-table .opened dl").evaluate("n => n.scrollWidth <= n.clientWidth")
+    phone.click("#go-next")
+    in_view(phone, "#go-next")
     assert_nothing_scrolls_sideways(phone)
     row = phone.inner_text("#op-table .op >> nth=0")
     assert "mm" in row and "1.23 ms" in row  # three calls of 409 us
@@ -285,6 +315,13 @@ def test_a_swipe_over_a_chart_scrolls_the_page(phone, chart):
         session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
     phone.wait_for_function("before => scrollY > before + 50", arg=before, timeout=10_000)
     assert phone.evaluate(RANGES) == ranges
+
+
+def test_a_tap_on_a_dot_still_selects_its_row(phone):
+    phone.locator("#chart").scroll_into_view_if_needed()
+    box = phone.locator("#chart .point").first.bounding_box()
+    phone.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    in_view(phone, "#op-table .opened")
 
 
 def test_the_rank_table_has_communication(browser, cli, tmp_path):
@@ -317,3 +354,13 @@ def test_the_other_pages_suit_a_phone(browser, cli, tmp_path, command):
     with visit(browser, tmp_path / "page.html", width=390) as seen:
         assert_nothing_scrolls_sideways(seen.page)
         assert_units_are_written_one_way(seen.page)
+
+
+def test_a_long_table_unfolds(browser, cli, tmp_path):
+    path = tmp_path / "page.html"
+    found = cli("predict", model().save(tmp_path), "--on", "all", "--html", path, "--json", "-")
+    with visit(browser, path) as seen:
+        rows = seen.page.locator("#devices tbody tr:visible")
+        assert rows.count() == 21
+        seen.page.click("#devices .unfold")
+        assert rows.count() == 1 + len(found.json["predictions"])

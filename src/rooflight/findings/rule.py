@@ -56,6 +56,8 @@ class Finding:
     launches: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     # The starts and ends of the host work that it is about. By default, what its edit cuts.
     stretches: tuple[Ints, Ints] | None = None
+    # Their time in a step, on the thread that has the most of it.
+    host_ns: float | None = None
     # The figures behind it, a line each.
     details: tuple[str, ...] = ()
     # How the fix is modelled: what the trace cannot confirm. Every edit has a sentence here.

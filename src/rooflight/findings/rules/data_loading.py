@@ -51,6 +51,7 @@ def _finding(subject: Subject, host: HostPieces, *, has_workers: bool) -> Findin
         host_activity="the host waits for data" if has_workers else "the host loads data",
         launches=host.next_launches,
         stretches=host.bounds,
+        host_ns=host.host_ns,
         details=host.details(),
         assumes=(
             "It assumes enough cores for the workers to keep up, and that they slow the host's "

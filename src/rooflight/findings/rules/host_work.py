@@ -110,6 +110,7 @@ def _finding(
         host_activity=activity,
         launches=host.next_launches,
         stretches=host.bounds,
+        host_ns=host.host_ns,
         details=host.details(),
         assumes=("It is replayed as if all of this time left the step.",),
         count_per_step=host.count_per_step,

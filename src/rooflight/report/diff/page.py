@@ -13,16 +13,15 @@ _MAX_ROWS = 500
 
 
 def diff_page(document: DiffDocument) -> str:
-    def in_micro(us: float) -> str:
-        text = format_change(us).replace(" us", " \N{MICRO SIGN}s")
-        return text.replace("-", "\N{MINUS SIGN}")
+    def signed(us: float) -> str:
+        return format_change(us).replace("-", "\N{MINUS SIGN}")
 
     known = cause_labels(on_cpu=False)
     return render(
         "diff.html",
         diff=document,
         max_rows=_MAX_ROWS,
-        change=in_micro,
+        change=signed,
         is_zero=is_zero,
         labels=diff_labels,
         cause_label=partial(diff_labels.cause_label, document),

@@ -20,7 +20,8 @@ names as errors. Trace text goes through `{{ }}` only, never `|safe`.
   `counted(noun, plural)`, `short_name`, `without_folders`, `file_name`, `bound`, `sentence`, and
   `prose`, which sets `backticks` as code.
 - **Colours** are the variables at the top of static/page.css, which follow light, dark and print.
-  Tables go in `<div class="scroll">`, where one that is too wide sets each row as a block;
+  Tables go in `<div class="scroll">`, where one that is too wide sets each row as a block, and
+  `<table data-first="25">` folds the rest of its rows;
   cell classes are `num`, `name` and `muted`; a `.tag` can be
   `good`, `warn` or `bad`; `.stats` holds `stat`s, and `.columns` sets blocks side by side.
 """

@@ -35,10 +35,10 @@ def rests_on(finding: FindingEntry) -> list[str]:
 
 
 def assumed_costs(ops: list[OpEntry]) -> list[AssumedCost]:
-    """The rows whose cost is not simply exact, by what it rests on. Longest first."""
+    """The rows whose cost is not exact, by what it rests on. Longest first."""
     rows_by_label: dict[str, list[int]] = {}
     for row, op in enumerate(ops):
-        if op["note"] or op["basis"] not in (None, "exact"):
+        if op["basis"] not in (None, "exact"):
             rows_by_label.setdefault(basis_label(op["basis"], op["note"]), []).append(row)
     found = [
         AssumedCost(

@@ -27,6 +27,7 @@ from rooflight.report.labels import (
 _HERE = Path(__file__).parent
 _BACKTICKS = re.compile(r"`([^`]+)`")
 _MICROSECONDS = re.compile(r"(?<=\d) us\b")
+_MINUS = re.compile(r"(?<= )-(?=\d)")
 _TIME = re.compile(r"\d[\d.,]* (µs|ms|s)\b")
 
 
@@ -60,7 +61,8 @@ def _figure(value: float) -> str:
 
 def _headline(words: str) -> Markup:
     """No line ends between a time and its unit."""
-    return Markup(_TIME.sub(r'<span class="unbroken">\g<0></span>', str(escape(typeset(words)))))
+    signed = _MINUS.sub("\N{MINUS SIGN}", str(escape(typeset(words))))
+    return Markup(_TIME.sub(r'<span class="unbroken">\g<0></span>', signed))
 
 
 def _prose(words: str) -> Markup:

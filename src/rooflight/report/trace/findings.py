@@ -82,14 +82,15 @@ def _assumptions(analysis: Analysis, ranked: Ranked, rows: Ints) -> list[str]:
     if after:
         found.append(f"It assumes {after.finding.remedy} first.")
     if finding.edit and len(finding.edit.resized):
-        ops = [analysis.work.rows[row] for row in rows]
+        names_by_basis: dict[str, dict[str, None]] = {}
+        for op in (analysis.work.rows[row] for row in rows):
+            if op.cost and op.cost.basis != "exact":
+                names = names_by_basis.setdefault(basis_label(op.cost.basis, op.cost.note), {})
+                names[shorten(short_name(op.name), 60)] = None
         found += [
-            f"The cost of {shorten(short_name(op.name), 60)} is "
-            f"{basis_label(op.cost.basis, op.cost.note)}."
-            for op in ops
-            if op.cost and (op.cost.note or op.cost.basis != "exact")
+            f"The cost of {', '.join(names)} is {basis}." for basis, names in names_by_basis.items()
         ]
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _arithmetic(price: Price) -> list[Term]:

@@ -107,8 +107,14 @@ class Lead:
 
     # Its place among the findings, from 0.
     place: int
-    alone: bool
+    # It quotes the gain with a second fix too, or instead.
     together: bool
+    sentence: str
+
+
+def first_fix(findings: Sequence[FindingEntry], step_us: float) -> str | None:
+    lead = leading_fix(findings, step_us)
+    return lead.sentence if lead else None
 
 
 def leading_fix(findings: Sequence[FindingEntry], step_us: float) -> Lead | None:
@@ -116,9 +122,20 @@ def leading_fix(findings: Sequence[FindingEntry], step_us: float) -> Lead | None
     for place, finding in enumerate(findings):
         saving, together = finding["saving_us"], finding["together"]
         both = (together and together["saving_us"]) or 0.0
-        if saving is not None and max(saving, both) >= LARGE * step_us:
-            alone = saving >= LARGE * step_us or not together
-            return Lead(place, alone, bool(together) and (not alone or both > 2 * saving))
+        if saving is None or max(saving, both) < LARGE * step_us:
+            continue
+        remedy = finding["remedy"][:1].upper() + finding["remedy"][1:]
+        if together and saving < LARGE * step_us:
+            sentence = (
+                f"{remedy} and {together['remedy']} would together save about "
+                f"{format_us(both)} of {format_us(step_us)}."
+            )
+            return Lead(place, together=True, sentence=sentence)
+        sentence = f"{remedy} would save about {format_us(saving)} of {format_us(step_us)}"
+        if together and both > 2 * saving:
+            sentence += f", or {format_us(both)} together with {together['remedy']}."
+            return Lead(place, together=True, sentence=sentence)
+        return Lead(place, together=False, sentence=f"{sentence}.")
     return None
 
 
@@ -130,20 +147,6 @@ def _far_from_floor(report: ReportDocument) -> str | None:
         return None
     times = 1 / (main["efficiency"] or 1)
     return f"a {main['phase']} step takes {times:.1f} times its estimated floor"
-
-
-def first_fix(findings: Sequence[FindingEntry], step_us: float) -> str | None:
-    if (lead := leading_fix(findings, step_us)) is None:
-        return None
-    finding, step = findings[lead.place], format_us(step_us)
-    remedy = finding["remedy"][:1].upper() + finding["remedy"][1:]
-    sentence = f"{remedy} would save about {format_us(finding['saving_us'] or 0.0)} of {step}"
-    if not (lead.together and (together := finding["together"])):
-        return f"{sentence}."
-    both = format_us(together["saving_us"] or 0.0)
-    if lead.alone:
-        return f"{sentence}, or {both} together with {together['remedy']}."
-    return f"{remedy} and {together['remedy']} would together save about {both} of {step}."
 
 
 def _no_large_fix(report: ReportDocument) -> str:

@@ -63,6 +63,24 @@
     }
   }
 
+  // A table with `data-first="25"` shows so many rows, and its total, until asked for the rest.
+  function foldTable(table) {
+    const rows = table.querySelectorAll("tbody > tr:not(.total)");
+    const rest = [...rows].slice(Number(table.dataset.first));
+    if (rest.length < 5) return;
+    rest.forEach((row) => (row.hidden = true));
+    const unfold = Object.assign(document.createElement("button"), { type: "button", className: "unfold" });
+    unfold.textContent = `Show the other ${rest.length} rows`;
+    unfold.addEventListener("click", () => {
+      rest.forEach((row) => (row.hidden = false));
+      rest[0].setAttribute("tabindex", -1);
+      rest[0].focus();
+      unfold.remove();
+      fittedWidths.delete(table.parentElement);
+    });
+    table.parentElement.after(unfold);
+  }
+
   const fittedWidths = new WeakMap();
   function fitTable(box) {
     if (fittedWidths.get(box) === box.clientWidth) return;
@@ -75,6 +93,7 @@
   }
 
   root.classList.add("scripted");
+  document.querySelectorAll("table[data-first]").forEach(foldTable);
   // Fitting a table changes its height, which an observer may not do while it is being told.
   const resized = new ResizeObserver((entries) => requestAnimationFrame(() => entries.forEach(({ target }) => fitTable(target))));
   for (const box of document.querySelectorAll(".scroll:not(.by-script)")) {

@@ -108,7 +108,11 @@ def _page_data(
     facts = _facts(analysis, excerpt)
     facts["memory_scale"] = add_memory(packer, analysis, detail)
     facts["groups"] = {
-        group.key: {"label": typeset(group.label), "note": group.note and typeset(group.note)}
+        group.key: {
+            "label": typeset(group.label),
+            "note": group.note and typeset(group.note),
+            "stretch_count": group.stretches and len(group.stretches.start),
+        }
         for group in groups
     }
     return packer.pack(facts), cuts

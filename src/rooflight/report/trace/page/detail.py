@@ -8,6 +8,8 @@ from rooflight.analysis.analysis import Analysis
 from rooflight.core.trace import Ints, Mask, bounds, ints
 
 _FEW_HOST_EVENTS = 20_000
+# Of one finding.
+MOST_STRETCHES = 3_000
 
 
 @dataclass(frozen=True)

@@ -69,11 +69,11 @@ def _idle_because_of(analysis: Analysis, edit: Edit) -> tuple[Ints, Ints]:
 
 
 def _on_the_host(analysis: Analysis, finding: Finding, start: Ints, end: Ints) -> Stretches:
-    start, end = intervals.union(start, end)
     if finding.one_off_ns is not None:
         time = f"{format_ns(finding.one_off_ns)} of stalls"
     else:
-        time = format_ns(float((end - start).sum()) / analysis.typical.count)
+        start, end = intervals.union(start, end)
+        time = format_ns(finding.host_ns or float((end - start).sum()) / analysis.typical.count)
         time += f"{a_step(analysis)} on the host"
         if finding.idle_ns and not analysis.trace.on_cpu:
             time += f"; the GPU is idle for {format_ns(finding.idle_ns)}"

@@ -16,7 +16,7 @@ from rooflight.core.trace import Ints, ints
 from rooflight.findings.ranking import Ranking
 from rooflight.findings.rule import Finding
 from rooflight.report.labels import cause_labels
-from rooflight.report.trace.page.detail import Excerpt
+from rooflight.report.trace.page.detail import MOST_STRETCHES, Excerpt, longest
 from rooflight.report.trace.page.packing import Names, Packer, Rising
 from rooflight.report.trace.page.stretch_data import (
     Stretches,
@@ -120,7 +120,8 @@ def add_groups(
         packer.add("members", {group.key: member[excerpt.launches]})
         packer.add(group.key, {"row": rows, "launches": count[rows], "ns": time[rows]})
         if stretches := group.stretches:
-            shown = excerpt.overlaps(stretches.start, stretches.end)
+            inside = np.flatnonzero(excerpt.overlaps(stretches.start, stretches.end))
+            shown = longest(inside, stretches.end - stretches.start, MOST_STRETCHES)
             start, end = stretches.start[shown], stretches.end[shown]
             packer.add(
                 f"stretches of {group.key}",

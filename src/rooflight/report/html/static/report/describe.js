@@ -163,7 +163,8 @@ function describeStretch(from, to) {
     ["This stretch", `${formatNs(to - from)}, from ${formatMoment(from)}`],
     ["In the budget", gap >= 0 && [swatch(data.causes[cause[gap]].key), sentence(data.causes[cause[gap]].label)]],
   ]);
-  if (gap >= 0) own.append(...describeGap(gap)[1].children);
+  // What the host did in a gap says little about a small part of it.
+  if (gap >= 0 && 2 * (to - from) > dur[gap]) own.append(...describeGap(gap)[1].children);
   return [element("h3", selection.label), own];
 }
 

@@ -234,6 +234,10 @@ function paintOverview(canvas, range, stops) {
   fill(pen, "card", 0.62, right, 3, scale.width, 22);
   Object.assign(pen, { strokeStyle: colour("muted"), lineWidth: 1 });
   pen.strokeRect(left + 0.5, 1.5, Math.max(right - left - 1, 1), 25);
-  const widths = new Map(stops.map(([start, end]) => [Math.round(scale.x(start)), Math.max((end - start) / scale.perPixel, 1)]));
+  const widths = new Map();
+  for (const [start, end] of stops) {
+    const x = Math.round(scale.x(start));
+    widths.set(x, Math.max((end - start) / scale.perPixel, widths.get(x) ?? 1));
+  }
   for (const [x, width] of widths) fill(pen, "text", 0.8, x, 29, width, 5);
 }

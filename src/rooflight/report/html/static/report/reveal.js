@@ -12,11 +12,13 @@ function isOnScreen(node) {
   return top < innerHeight && bottom > 0;
 }
 
-// Scrolls no further than it must, so that the timeline's buttons stay under the pointer.
-function revealInspector() {
+// Scrolls no further than it must, and never so far that `kept` goes under the masthead.
+function revealInspector(kept = byId("inspector")) {
   if (byId("inspector").hidden) return;
   const { top, height } = byId("inspector").getBoundingClientRect();
-  scrollBy(0, Math.max(top + Math.min(height, INSPECTOR_HEAD) + COVERED_FOOT - innerHeight, 0));
+  const wanted = top + Math.min(height, INSPECTOR_HEAD) + COVERED_FOOT - innerHeight;
+  const room = kept.getBoundingClientRect().top - document.querySelector(".masthead").offsetHeight - 4;
+  scrollBy(0, Math.max(Math.min(wanted, room), 0));
 }
 
 function revealSection(section, control = section) {

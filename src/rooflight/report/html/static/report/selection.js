@@ -18,11 +18,12 @@ function groupSelection(key) {
   if (!Object.hasOwn(data.groups, key)) return null;
   const { row, launches, ns } = data[key];
   const parts = new Map(Array.from(row, (one, at) => [one, { launches: launches[at], ns: ns[at] }]));
-  const [{ label, note }, stretches] = [data.groups[key], data[`stretches of ${key}`]];
+  const [{ label, note, stretch_count: count }, stretches] = [data.groups[key], data[`stretches of ${key}`]];
   const ofLaunches = (row.length > 0 || !note) && !stretches && launchSummary(row.length, sum(launches, Number), sum(ns, Number));
+  const cut = stretches?.start.length < count && `${whole(stretches.start.length)} of them are in this page`;
   return {
     label,
-    summary: [ofLaunches, note].filter(Boolean).join("; "),
+    summary: [ofLaunches, note, cut].filter(Boolean).join("; "),
     stretches,
     launches: data.members[key],
     ...(row.length && { rows: new Set(row), parts }),

@@ -1,6 +1,7 @@
 // The timeline's controls: what is in view, and what a pointer or a key does.
 
 const SHORTEST_VIEW_NS = 200;
+const SHORTEST_LISTED_GAP_NS = 1000;
 const ITEM_KEYS = { launches: "launch", spans: "gap", calls: "call" };
 
 // `stops` are the selected items as [start, end, item], which Next and Previous visit.
@@ -59,7 +60,7 @@ function visitStop(direction) {
   const [from, to, item] = stops[timeline.stop];
   showAround([from, to]);
   inspect(item ? describe(item) : describeStretch(from, to));
-  revealInspector();
+  revealInspector(byId("go-next"));
 }
 
 function inspect(parts) {
@@ -206,7 +207,7 @@ function followSelection(source) {
 
 function listLongestGaps() {
   const { cause, dur } = data.spans;
-  const gaps = where(cause, (one) => one >= data.first_idle_cause).sort((a, b) => dur[b] - dur[a]).slice(0, 5);
+  const gaps = where(cause, (kind, at) => kind >= data.first_idle_cause && dur[at] >= SHORTEST_LISTED_GAP_NS).sort((a, b) => dur[b] - dur[a]).slice(0, 5);
   const buttons = gaps.map((at) => {
     const { key, gap_label } = data.causes[cause[at]];
     const attributes = { type: "button", "data-select": `gap=${at}`, "aria-pressed": false };
