@@ -43,6 +43,12 @@ def _event(cat, name, start, dur, **args):
     return {"ph": "X", "cat": cat, "name": name, **place, "ts": start, "dur": dur, "args": args}
 
 
+def _op(name, start, dur, *tensors):
+    dims, strides = zip(*tensors, strict=True)
+    inputs = {"Input Dims": dims, "Input Strides": strides, "Input type": ["c10::Half"] * len(dims)}
+    return _event("cpu_op", name, start, dur, **inputs)
+
+
 def _write(path, events):
     with gzip.open(path, "wt", compresslevel=1) as file:
         file.write(f'{{"deviceProperties": [{json.dumps(MI300X)}], "traceEvents": [\n')
@@ -51,7 +57,7 @@ def _write(path, events):
 
 
 def distinct_shapes(path, count):
-    """GEMMs that all differ, on a real hipBLASLt kernel with 256x128 tiles, at a wave's pace."""
+    """Linear layers that all differ, on a real hipBLASLt kernel with 256x128 tiles."""
     names = (event.get("name", "") for event in _events(OWLV2))
     kernel = next(name for name in names if name.startswith("Cijk_Alik") and "MT256x128" in name)
 
@@ -61,13 +67,10 @@ def distinct_shapes(path, count):
             m, n, k = (64 * (4 + size // 100**place % 100) for place in range(3))
             tiles = math.ceil(n / 256) * math.ceil(m / 128)
             dur = round(5 + math.ceil(tiles / 304) * k * 0.03)
-            inputs = {
-                "Input Dims": [[m, k], [k, n]],
-                "Input Strides": [[k, 1], [1, k]],
-                "Input type": ["c10::BFloat16"] * 2,
-            }
             launch = {"correlation": number, "grid": [tiles, 1, 1], "block": [256, 1, 1]}
-            yield _event("cpu_op", "aten::mm", now, 20, **inputs)
+            yield _op("aten::linear", now, 22, ([m, k], [k, 1]), ([n, k], [k, 1]))
+            yield _op("aten::t", now + 1, 2, ([n, k], [k, 1]))
+            yield _op("aten::mm", now + 4, 16, ([m, k], [k, 1]), ([k, n], [1, k]))
             yield _event("cuda_runtime", "hipModuleLaunchKernel", now + 10, 5, **launch)
             yield _event("kernel", kernel, now + 20, dur, correlation=number)
             now += max(dur + 2, 25)
@@ -87,7 +90,9 @@ def graph_replays(path, count):
             for node in range(GRAPH_NODES):
                 start = now + 55 + 11 * node
                 yield _event("kernel", f"triton_poi_fused_{node}", start, 10, correlation=number)
-            yield _event("cuda_runtime", "hipDeviceSynchronize", now + 52, 181, correlation=number + 1)
+            yield _event(
+                "cuda_runtime", "hipDeviceSynchronize", now + 52, 181, correlation=number + 1
+            )
 
     _write(path, events())
     return count * GRAPH_NODES

@@ -1,7 +1,9 @@
 """Everything that is known about one trace. Each part is worked out when first asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -45,6 +47,7 @@ from rooflight.devices import (
     possible_devices,
 )
 
+Result = TypeVar("Result")
 _MUCH_UNEXPLAINED = 0.2
 
 
@@ -218,6 +221,16 @@ class Analysis:
             has_host_timeline=self.has_host_timeline,
             has_much_unexplained=self.has_much_unexplained,
         )
+
+    def once(self, work_out: Callable[["Analysis"], Result]) -> Result:
+        """For what a later layer works out from this, and needs in several places."""
+        if work_out not in self._worked_out:
+            self._worked_out[work_out] = work_out(self)
+        return cast("Result", self._worked_out[work_out])
+
+    @cached_property
+    def _worked_out(self) -> dict[object, object]:
+        return {}
 
     def saving_ns(self, edit: Edit) -> float:
         """The lasting change in the typical step."""

@@ -48,7 +48,7 @@ class Outputs:
     def deliver(
         self, summary: str, document: Mapping[str, Any], markdown: Callable[[], str]
     ) -> None:
-        from rooflight.core.documents import encode_json
+        from rooflight.core.documents import encode_large_json
 
         for warning in document["warnings"]:
             console.warn(warning.replace("\n", "\\n"))
@@ -56,13 +56,13 @@ class Outputs:
             written = markdown() if self.markdown else ""
         if self.markdown == "-":
             if self.json:
-                write_file(self.json, encode_json(document), inputs=self.inputs)
+                write_file(self.json, encode_large_json(document), inputs=self.inputs)
             console.show(written.rstrip("\n"))
             return
         if self.markdown:
             write_file(self.markdown, written, inputs=self.inputs)
         text = "\n".join([summary, *(f"Wrote {path}" for path in self._files)])
-        console.deliver(text, dict(document), self.json, inputs=self.inputs)
+        console.deliver(text, dict(document), self.json, inputs=self.inputs, large=True)
 
 
 def deliver_report(

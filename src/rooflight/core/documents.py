@@ -129,9 +129,9 @@ def encode_json(document: object, *, indent: int = 1) -> str:
 
 
 def encode_large_json(document: object) -> str:
-    """For a document with a row a shape, which the standard encoder is slow to indent."""
+    """For a document with a row a shape or a step, which the standard encoder is slow to indent."""
     with contextlib.suppress(UnicodeEncodeError):  # a file name that is not valid Unicode
-        quick = msgspec.json.format(msgspec.json.encode(document), indent=2)
+        quick = msgspec.json.format(msgspec.json.encode(document, enc_hook=float), indent=1)
         if quick.isascii():
             return quick.decode() + "\n"
-    return json.dumps(document, indent=2) + "\n"
+    return encode_json(document)

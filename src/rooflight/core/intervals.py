@@ -23,16 +23,26 @@ def covered_ns(start: Ints, end: Ints) -> int:
     return int((end - start).sum())
 
 
+class Cover:
+    """The time that some intervals cover."""
+
+    def __init__(self, start: Ints, end: Ints) -> None:
+        self._start, end = union(start, end)
+        self._length = end - self._start
+        self._earlier = np.cumsum(self._length) - self._length
+
+    def before(self, times: Ints) -> Ints:
+        """For each time, how much of the time before it is covered."""
+        if not len(self._start):
+            return np.zeros(len(times), np.int64)
+        last = np.maximum(np.searchsorted(self._start, times, side="right") - 1, 0)
+        covered: Ints = self._earlier[last]
+        covered += np.clip(times - self._start[last], 0, self._length[last])
+        return covered
+
+
 def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
-    """For each time, how much of the time before it the intervals cover."""
-    if not len(start):
-        return np.zeros(len(times), np.int64)
-    start, end = union(start, end)
-    last = np.maximum(np.searchsorted(start, times, side="right") - 1, 0)
-    length = end - start
-    covered: Ints = (np.cumsum(length) - length)[last]
-    covered += np.clip(times - start[last], 0, length[last])
-    return covered
+    return Cover(start, end).before(times)
 
 
 def contains(start: Ints, end: Ints, times: Ints) -> Mask:

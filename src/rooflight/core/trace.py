@@ -4,9 +4,10 @@ Times are integer nanoseconds from `Trace.origin_ns`. A column named after anoth
 row number in that table, or null.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -177,12 +178,56 @@ def bounds(intervals: pl.DataFrame) -> tuple[Ints, Ints]:
     return start, start + ints(intervals["dur_ns"])
 
 
+def distinct(values: Ints) -> Ints:
+    """Sorted, and each once. NumPy's `unique` hashes, which takes several times as long."""
+    ordered = np.sort(values, axis=None)
+    firsts: Mask = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
+    return ordered[firsts]
+
+
 def step_at(steps: pl.DataFrame, times: Ints) -> Ints:
     """The step of each host time, or -1. Time between two steps goes to the first."""
     if not steps.height:
         return np.full(len(times), -1)
     start, end = bounds(steps)
     return np.where(times <= end[-1], np.searchsorted(start, times, side="right") - 1, -1)
+
+
+class Nest:
+    """Ops or frames, with the arrays that many analyses need of them. None may be changed."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self.rows = rows
+
+    @cached_property
+    def parent(self) -> Ints:
+        return ints(self.rows["parent"])
+
+    @cached_property
+    def nesting(self) -> tuple[Ints, Ints, Ints, Ints]:
+        """Thread, start, end and parent."""
+        return (ints(self.rows["thread"]), *bounds(self.rows), self.parent)
+
+    @cached_property
+    def _numbered_names(self) -> tuple[pl.Series, np.typing.NDArray[np.unsignedinteger]]:
+        names = self.rows["name"].drop_nulls().unique()
+        numbers = self.rows["name"].cast(pl.Enum(names)).to_physical().cast(pl.UInt32)
+        return names, numbers.fill_null(len(names)).to_numpy()
+
+    @property
+    def names(self) -> pl.Series:
+        """Each once."""
+        return self._numbered_names[0]
+
+    def where(self, of_names: pl.Series) -> Mask:
+        """Over the rows, from a flag for each of `names`."""
+        return np.append(mask(of_names), False).take(self._numbered_names[1])
+
+    def matching(self, pattern: str) -> Mask:
+        return self.where(self.names.str.contains(pattern))
+
+    def named(self, names: Iterable[str]) -> Mask:
+        return self.where(self.names.is_in(list(names)))
 
 
 @dataclass(frozen=True)
@@ -244,6 +289,14 @@ class Trace:
     recorder_ns: int = 0
     # What was repaired or left out.
     warnings: tuple[Notice, ...] = ()
+
+    @cached_property
+    def op_nest(self) -> Nest:
+        return Nest(self.ops)
+
+    @cached_property
+    def frame_nest(self) -> Nest:
+        return Nest(self.frames)
 
     def unrecorded_steps(self) -> Mask:
         """The steps in which the host launched work outside `recorded_ns`."""

@@ -6,7 +6,7 @@ import polars as pl
 from rooflight.analysis.ops.messages import message_label
 from rooflight.core.frames import without_folders
 from rooflight.core.text import format_bytes
-from rooflight.core.trace import ints
+from rooflight.core.trace import distinct, ints
 from rooflight.findings.rule import Subject
 
 
@@ -15,7 +15,7 @@ def collectives_at(subject: Subject, rows: pl.DataFrame, weight: str) -> str:
     messages, numbers = subject.analysis.work.messages, ints(rows["message"])
     time = np.bincount(numbers, rows[weight].to_numpy())
     main = messages[int(time.argmax()) if time.any() else numbers[0]]
-    sizes = [size for number in np.unique(numbers) if (size := messages[number].bytes) is not None]
+    sizes = [size for number in distinct(numbers) if (size := messages[number].bytes) is not None]
     label = main.label
     if time.max() <= time.sum() / 2 and len(set(map(format_bytes, sizes))) > 1:
         label = f"{message_label(main.kind, min(sizes))} to {format_bytes(max(sizes))}"

@@ -10,7 +10,7 @@ from rooflight.analysis.timeline.host_profile import HostProfile, profile_host, 
 from rooflight.core import intervals
 from rooflight.core.frames import without_folders
 from rooflight.core.text import format_ns, format_share
-from rooflight.core.trace import Ints, ints
+from rooflight.core.trace import Ints, distinct, ints
 from rooflight.findings.rule import Subject
 
 # Where the GPU idles for less of the time, the gain comes from the work that starts later.
@@ -27,7 +27,7 @@ class HostPieces:
     def __init__(self, subject: Subject, pieces: pl.DataFrame) -> None:
         self._subject, self.pieces = subject, pieces
         self._start, self._end = ints(pieces["start_ns"]), ints(pieces["end_ns"])
-        self.stretches = np.unique(ints(pieces["stretch"]))
+        self.stretches = distinct(ints(pieces["stretch"]))
         # Several lanes, such as the ranks of a merged file, spend their time side by side.
         by_lane = np.bincount(ints(pieces["lane"]), self._end - self._start)
         self.host_ns = subject.per_step(float(by_lane.max()))

@@ -14,7 +14,7 @@ from rooflight.analysis.fixes.fusion import Fusable, find_fusable
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core.device import Device
 from rooflight.core.text import counted, format_ns, shorten
-from rooflight.core.trace import Activity, Ints, Mask, ints
+from rooflight.core.trace import Activity, Ints, Mask, distinct, ints
 from rooflight.findings.advice import Need, advise
 from rooflight.findings.claims import Claims, Turn
 
@@ -113,7 +113,7 @@ class Subject:
 
     def reduces_ddp_gradients(self, launches: Ints) -> Mask:
         """DDP starts a bucket's all-reduce when its last gradient has been accumulated."""
-        has_ddp = self.analysis.trace.ops["name"].unique().str.contains(_DDP_OP).any()
+        has_ddp = self.analysis.trace.op_nest.names.str.contains(_DDP_OP).any()
         return self.analysis.sources.within(launches, "torch::autograd::AccumulateGrad") & has_ddp
 
     def rated_device(self) -> Device:
@@ -168,7 +168,7 @@ class Subject:
         return f" The launches that would go also take the host {format_ns(self.per_step(cut_ns))}."
 
     def share_of_compute(self, launches: Ints) -> float:
-        computing = np.intersect1d(launches, ints(self.kernels["launch"]))
+        computing = distinct(launches[np.isin(launches, ints(self.kernels["launch"]))])
         return self._total_ns(computing) / max(float(self.kernels["dur_ns"].sum()), 1)
 
     def _total_ns(self, launches: Ints) -> float:

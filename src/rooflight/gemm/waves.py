@@ -14,9 +14,11 @@ from rooflight.gemm.policy import Policy
 
 # What the recorded grid is, given the tiles that the kernel's name and the op's shape imply.
 GridCheck = Literal["tiles", "split-k", "padded", "persistent", "mismatch", "not recorded"]
+_LIKELIER = {"tiles": 0, "mismatch": 2}
+_USUAL_SETTINGS = Settings()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Waves:
     # In PyTorch's terms, so the tile's sides are usually those of the kernel's name, swapped.
     request: Request
@@ -24,7 +26,7 @@ class Waves:
     # How it ran; None where neither the name nor the grid tells.
     policy: Policy | None
 
-    @property
+    @functools.cached_property
     def tiles(self) -> int:
         return self.request.source.kernel.tile.count(self.request.problem)
 
@@ -44,7 +46,7 @@ class Waves:
     def idle_in_last_wave(self) -> int:
         return self.count * self.units - self.work_items
 
-    @property
+    @functools.cached_property
     def utilisation(self) -> float | None:
         """None unless workgroups take whole items; Stream-K has no waves."""
         if self.policy is None or self.policy.stream_k:
@@ -58,17 +60,21 @@ def observe(gemm: Gemm, name: KernelName, workgroups: int | None, machine: Machi
         return None
     try:
         problem = Problem(gemm.m, gemm.n, gemm.k, gemm.batch)
-        usual = Tile(name.tile_n, name.tile_m, name.depth or ASSUMED_DEPTH)
+        usual, swapped = _tiles(name.tile_n, name.tile_m, name.depth or ASSUMED_DEPTH)
     except RooflightError:
         return None
+
+    def checked(tile: Tile) -> GridCheck:
+        return _check(
+            name, tile.count(problem), tile.iterations(problem), workgroups, machine.units
+        )
+
     # PyTorch passes a row-major product as its transpose, but one with a single column, or with
     # a column-major output, as it is. Only the grid can tell that it did.
-    checks = {
-        tile: _check(name, tile.count(problem), tile.iterations(problem), workgroups, machine.units)
-        for tile in (usual, Tile(usual.n, usual.m, usual.depth))
-    }
-    tile = min(checks, key=lambda one: (checks[one] != "tiles", checks[one] == "mismatch"))
-    kernel, tiles, check, settings = Kernel(tile), tile.count(problem), checks[tile], Settings()
+    tile, check = usual, checked(usual)
+    if check != "tiles" and _LIKELIER.get(other := checked(swapped), 1) < _LIKELIER.get(check, 1):
+        tile, check = swapped, other
+    kernel, tiles, settings = Kernel(tile), tile.count(problem), _USUAL_SETTINGS
     policy = name.policy
     if check == "mismatch" or name.maybe_persistent or name.handwritten:
         policy = None
@@ -80,8 +86,13 @@ def observe(gemm: Gemm, name: KernelName, workgroups: int | None, machine: Machi
         if workgroups < min(tiles, machine.units):
             settings = Settings(max_cus=workgroups)
     elif workgroups:
-        policy, kernel = Policy.ORDINARY, replace(kernel, split_k=workgroups // tiles)
+        policy, kernel = Policy.ORDINARY, Kernel(tile, split_k=workgroups // tiles)
     return Waves(Request(problem, Source(kernel, policy), machine, settings), check, policy)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiles(m: int, n: int, depth: int) -> tuple[Tile, Tile]:
+    return Tile(m, n, depth), Tile(n, m, depth)
 
 
 def _check(

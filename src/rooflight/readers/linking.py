@@ -173,10 +173,13 @@ def _nested(rows: pl.DataFrame) -> pl.DataFrame:
     # Of two ops with the same times, the outer one is a range, or was given its id first.
     is_ops = "is_range" in rows.columns
     ties = (ints(rows["external_id"]), ~mask(rows["is_range"])) if is_ops else ()
-    next_thread, later, shorter = np.diff(thread), np.diff(start), np.diff(end) < 0
-    in_order = (next_thread > 0) | ((next_thread == 0) & ((later > 0) | ((later == 0) & shorter)))
-    if not in_order.all():
-        order = np.lexsort((*ties, -end, start, thread))
+    # A file is nearly in order of start, so only the rows that start together need more keys.
+    order = np.lexsort((start, thread))
+    tied = np.append((np.diff(start[order]) == 0) & (np.diff(thread[order]) == 0), False)
+    places = np.flatnonzero((tied | np.roll(tied, 1))[: len(order)])
+    some = order[places]
+    order[places] = some[np.lexsort([key[some] for key in (*ties, -end, start, thread)])]
+    if (np.diff(order) < 0).any():
         rows, thread, start, end = rows[order], thread[order], start[order], end[order]
     return rows.with_columns(parent=references(intervals.parents(thread, start, end)))
 

@@ -8,11 +8,11 @@ from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.timeline.host_causes import Work
 from rooflight.core import assumptions
-from rooflight.core.trace import Floats, Ints, Mask, Role, bounds, ints, mask
+from rooflight.core.trace import Floats, Ints, Mask, Role, bounds, distinct, ints, mask
 
 
 def calls_of(analysis: Analysis, launches: Ints) -> Ints:
-    calls = np.unique(ints(analysis.trace.launches["call"])[launches])
+    calls = distinct(ints(analysis.trace.launches["call"])[launches])
     return calls[calls >= 0]
 
 
@@ -43,7 +43,8 @@ def without_host_time(
 
 def _issuing_only(analysis: Analysis, launches: Ints) -> Ints:
     staying = np.delete(ints(analysis.trace.launches["call"]), launches)
-    return np.setdiff1d(calls_of(analysis, launches), staying)
+    calls = calls_of(analysis, launches)
+    return calls[~np.isin(calls, staying)]
 
 
 def without_launches(analysis: Analysis, launches: Ints, *, long_too: bool = False) -> Edit:

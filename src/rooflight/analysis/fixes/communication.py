@@ -12,7 +12,18 @@ from rooflight.analysis.ops.work import Row
 from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.core import assumptions, intervals
-from rooflight.core.trace import Activity, Floats, Ints, Mask, Role, bounds, follow, ints, mask
+from rooflight.core.trace import (
+    Activity,
+    Floats,
+    Ints,
+    Mask,
+    Role,
+    bounds,
+    distinct,
+    follow,
+    ints,
+    mask,
+)
 from rooflight.costs.times import achievable_gbps
 
 _MERGEABLE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
@@ -122,7 +133,7 @@ def _free_ns(analysis: Analysis, launch: Ints) -> Ints:
     step, free = ints(launches["step"]), np.zeros_like(launch)
     opens = np.full(step.max() + 2, _NEVER)
     np.minimum.at(opens, step[computes], start[computes])
-    for number in np.unique(device[launch]):
+    for number in distinct(device[launch]):
         on = np.flatnonzero(device[launch] == number)
         on = on[np.argsort(start[launch[on]], kind="stable")]
         rows, compute = launch[on], computes & (device == number)
@@ -152,7 +163,7 @@ def _first_to_need(analysis: Analysis, order: Ints, place: Ints) -> Ints:
     needed[others] = others
     # What waits for a launch also waits for all before it on that stream.
     stream = waits.stream[order]
-    for number in np.unique(stream[place]):
+    for number in distinct(stream[place]):
         backwards = np.flatnonzero(stream == number)[::-1]
         needed[backwards] = np.minimum.accumulate(needed[backwards])
     return needed[place]

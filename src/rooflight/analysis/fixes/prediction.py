@@ -11,7 +11,7 @@ from rooflight.analysis.ops.work import Row
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core import assumptions
 from rooflight.core.device import Device
-from rooflight.core.trace import Floats, Kind, ints, mask
+from rooflight.core.trace import Floats, Kind, distinct, ints, mask
 from rooflight.costs.times import Call, Times, Workload, at_precision, carry
 
 # A device that lacks the rates for no more of the time than this still gets a prediction.
@@ -50,7 +50,7 @@ class Predictor:
         used, self._row = np.unique(work.row_of[self._launches], return_inverse=True)
         self.rows: list[Row] = [work.rows[row] for row in used.tolist()]
         self._recorded = ints(launches["dur_ns"])[self._launches]
-        instances = np.unique(work.instance_of[self._launches])
+        instances = distinct(work.instance_of[self._launches])
         calls = np.bincount(np.searchsorted(used, ints(work.instances["row"])[instances]))
         is_kernel = mask(launches["kind"] == Kind.KERNEL)[self._launches]
         time = np.bincount(self._row, self._recorded)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rooflight.core import intervals
-from rooflight.core.trace import Ints, Mask, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Ints, Mask, Nest, Trace, follow, ints, mask
 
 MODULE_FRAME = "nn.Module: "
 ENGINE_OP = "autograd::engine::evaluate_function: "
@@ -17,26 +17,20 @@ _TELLING_FRAME = (
 )
 
 
-def matching(names: pl.Series, pattern: str) -> Mask:
-    distinct = names.unique()
-    return mask(names.is_in(distinct.filter(distinct.str.contains(pattern)).implode()))
-
-
-def innermost_at(nest: pl.DataFrame, thread: Ints, times: Ints) -> Ints:
-    nesting = (ints(nest["thread"]), *bounds(nest), ints(nest["parent"]))
-    return intervals.innermost(nesting, thread, times, times)
+def innermost_at(nest: Nest, thread: Ints, times: Ints) -> Ints:
+    return intervals.innermost(nest.nesting, thread, times, times)
 
 
 class Marks:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self.parent = ints(trace.ops["parent"])
+        self.parent = trace.op_nest.parent
 
     @cached_property
     def frames(self) -> pl.DataFrame:
         """The few frames that matter here, in their order."""
-        frames = self._trace.frames
-        return frames.filter(matching(frames["name"], _TELLING_FRAME)).drop("parent")
+        frames = self._trace.frame_nest
+        return frames.rows.filter(frames.matching(_TELLING_FRAME)).drop("parent")
 
     @cached_property
     def process_of_thread(self) -> Ints:
@@ -50,7 +44,9 @@ class Marks:
     def is_backward(self) -> Mask:
         """Over the ops: autograd's nodes, and the engine's wrappers around them."""
         ops = self._trace.ops
-        named = matching(ops["name"], rf"^{ENGINE_OP}|^[\w:() ]+Backward\d*$|::AccumulateGrad$")
+        named = self._trace.op_nest.matching(
+            rf"^{ENGINE_OP}|^[\w:() ]+Backward\d*$|::AccumulateGrad$"
+        )
         return (named & ~mask(ops["is_range"])) | (ints(ops["forward_thread"]) > 0)
 
     @cached_property

@@ -55,11 +55,11 @@ class Modules:
             return found
         back = np.flatnonzero(self._stages.at(thread, times) == Stage.BACKWARD)
         if len(back):
-            ops, marks = self._trace.ops, self._marks
+            ops, marks = self._trace.op_nest, self._marks
             node = follow(marks.backward_around, innermost_at(ops, thread[back], times[back]))
             maker = follow(marks.forward_op, node)
             found[back] = self.tree.at(
-                *(follow(ints(ops[name]), maker) for name in ("thread", "start_ns"))
+                *(follow(ints(ops.rows[name]), maker) for name in ("thread", "start_ns"))
             )
         return found
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from rooflight.analysis.model.marks import MODULE_FRAME, Marks, matching
+from rooflight.analysis.model.marks import MODULE_FRAME, Marks
 from rooflight.analysis.timeline.host_causes import LOADER_FRAME, LOADER_OP
 from rooflight.core import intervals
 from rooflight.core.trace import (
@@ -14,8 +14,10 @@ from rooflight.core.trace import (
     Floats,
     Ints,
     Mask,
+    Nest,
     Role,
     Trace,
+    distinct,
     follow,
     ints,
     mask,
@@ -74,7 +76,7 @@ class Stages:
         """The time of each stage within these intervals, as a mean over the processes."""
         spent = np.zeros(len(Stage))
         threads = np.concatenate([ints(spans["thread"]) for _, spans in self.layers])
-        processes = np.unique(self.process_of_thread[threads])
+        processes = distinct(self.process_of_thread[threads])
         for process in processes:
             free = start, end
             for stage, spans in reversed(self.layers):
@@ -87,17 +89,17 @@ class Stages:
 
 
 def find_stages(trace: Trace, marks: Marks) -> Stages:
-    ops, frames, (thread, time) = trace.ops, marks.frames, marks.issued
+    ops, frames, (thread, time) = trace.ops, Nest(marks.frames), marks.issued
     if ops["stage"].count():
         return _as_stated(trace, marks)
-    driving = np.unique(np.append(thread, ints(trace.steps["thread"]))).tolist()
-    loaders = pl.concat([_named(ops, LOADER_OP), _named(frames, LOADER_FRAME)])
-    optimizer = pl.concat([_named(ops, _OPTIMIZER_OP), _named(frames, _OPTIMIZER_FRAME)])
-    nodes = _spans(ops.filter(marks.is_backward | matching(ops["name"], _REDUCER_OP)))
+    driving = distinct(np.append(thread, ints(trace.steps["thread"]))).tolist()
+    loaders = pl.concat([_named(trace.op_nest, LOADER_OP), _named(frames, LOADER_FRAME)])
+    optimizer = pl.concat([_named(trace.op_nest, _OPTIMIZER_OP), _named(frames, _OPTIMIZER_FRAME)])
+    nodes = _spans(ops.filter(marks.is_backward | trace.op_nest.matching(_REDUCER_OP)))
     uploads = _uploads(trace, marks)
     # Image transforms are modules too, and a compiled optimizer is a compiled region.
-    compiled = _outside(_named(ops, f"{_COMPILED_OP}|{_FORWARD_RANGE}"), optimizer)
-    modules = _spans(frames.filter(pl.col("name").str.starts_with(MODULE_FRAME)))
+    compiled = _outside(_named(trace.op_nest, f"{_COMPILED_OP}|{_FORWARD_RANGE}"), optimizer)
+    modules = _named(frames, f"^{MODULE_FRAME}")
     forward = pl.concat([modules, compiled, _spans(ops.filter(marks.makes_node))])
     forward = _outside(forward, pl.concat([loaders, nodes]))
     borders = pl.concat([optimizer, optimizer.with_columns(start_ns="end_ns")])
@@ -110,7 +112,7 @@ def find_stages(trace: Trace, marks: Marks) -> Stages:
         forward = _bridged(forward, pl.concat([backward, borders]), trace, marks)
     ranges = ops.filter("is_range")
     layers = [
-        *((stage, _named(ranges, pattern)) for stage, pattern in _RANGES.items()),
+        *((stage, _named(Nest(ranges), pattern)) for stage, pattern in _RANGES.items()),
         (Stage.FORWARD, _spans(trace.steps.filter(pl.col("phase").is_not_null()))),
         # A closure runs the forward and the backward pass inside the optimizer's step.
         (Stage.OPTIMIZER, optimizer),
@@ -151,8 +153,8 @@ def _edges(spans: pl.DataFrame) -> tuple[Ints, Ints]:
     return ints(spans["start_ns"]), ints(spans["end_ns"])
 
 
-def _named(rows: pl.DataFrame, pattern: str) -> pl.DataFrame:
-    return _spans(rows.filter(matching(rows["name"], pattern)))
+def _named(nest: Nest, pattern: str) -> pl.DataFrame:
+    return _spans(nest.rows.filter(nest.matching(pattern)))
 
 
 def _within(spans: pl.DataFrame, thread: Ints, times: Ints) -> Mask:
@@ -172,7 +174,7 @@ def _turns(spans: pl.DataFrame, borders: pl.DataFrame, trace: Trace, marks: Mark
     start = ints(spans["start_ns"])
     turn = np.searchsorted(ints(trace.steps["start_ns"]), start, side="right")
     own, of_border = (marks.process_of_thread[ints(rows["thread"])] for rows in (spans, borders))
-    for process in np.unique(own):
+    for process in distinct(own):
         cuts = np.sort(ints(borders["start_ns"])[of_border == process])
         turn[own == process] += np.searchsorted(cuts, start[own == process], side="right")
     return turn
@@ -188,8 +190,8 @@ def _bridged(
 
 
 def _outermost_operators(trace: Trace, marks: Marks, ops: Ints) -> Ints:
-    found = intervals.outermost_ancestor(ops, marks.parent, matching(trace.ops["name"], r"^\w+::"))
-    return np.unique(np.where(found >= 0, found, ops)[ops >= 0])
+    found = intervals.outermost_ancestor(ops, marks.parent, trace.op_nest.matching(r"^\w+::"))
+    return distinct(np.where(found >= 0, found, ops)[ops >= 0])
 
 
 def _uploads(trace: Trace, marks: Marks) -> pl.DataFrame:
@@ -227,8 +229,8 @@ def _recomputed(trace: Trace, marks: Marks) -> pl.DataFrame:
         node=node,
         numbered=marks.is_numbered,
         # A custom function has a number even where autograd records nothing.
-        proof=marks.is_numbered & matching(ops["name"], r"^aten::|^CompiledFunction$"),
-        reentrant=follow(matching(ops["name"], r"Checkpoint\w*Backward$").astype(int), node) > 0,
+        proof=marks.is_numbered & trace.op_nest.matching(r"^aten::|^CompiledFunction$"),
+        reentrant=follow(trace.op_nest.matching(r"Checkpoint\w*Backward$").astype(int), node) > 0,
     ).filter(direct & ~marks.is_backward)
     start, numbered = pl.col("start_ns"), pl.col("numbered")
     # With `create_graph` a node's own work is recorded too, down to its last op.

@@ -12,7 +12,18 @@ from rooflight.analysis.ops.settings import Batches
 from rooflight.analysis.ops.work import ABOVE_ROOF, Row, Work
 from rooflight.core.device import Device
 from rooflight.core.ops import Gemm
-from rooflight.core.trace import Activity, Floats, Ints, Kind, Mask, Trace, follow, ints, mask
+from rooflight.core.trace import (
+    Activity,
+    Floats,
+    Ints,
+    Kind,
+    Mask,
+    Trace,
+    distinct,
+    follow,
+    ints,
+    mask,
+)
 
 _MATRIX_FAMILIES = ("gemm", "conv", "attention", "moe")
 # With more of the matrix time uncounted, a rate would say little.
@@ -121,16 +132,18 @@ def count_tokens(trace: Trace, work: Work, load: Load) -> int | None:
     launches = trace.launches[load.launches]
     if trace.steps["phase"].count():
         batches = Batches(trace)
-        passes = np.unique(batches.of_calls(ints(launches["call"].drop_nulls().unique())))
+        passes = distinct(batches.of_calls(ints(launches["call"].drop_nulls().unique())))
         stated = [batches.all[index] for index in passes[passes >= 0].tolist()]
         counts = [batch.tokens if batch else None for batch in stated]
         return sum(filter(None, counts)) if counts and all(counts) else None
     lookups = trace.ops.filter(pl.col("name") == "aten::embedding")
     if not lookups.height:
         return None
-    forward = np.unique(ints(launches["op"])[load.stage == Stage.FORWARD])
-    around = np.union1d(forward, follow(ints(trace.ops["parent"]), forward))
-    lookups = trace.ops[around[around >= 0]].filter(pl.col("name") == "aten::embedding")
+    forward = distinct(ints(launches["op"])[load.stage == Stage.FORWARD])
+    around = distinct(np.append(forward, follow(trace.op_nest.parent, forward)))
+    lookups = trace.ops["name", "signature"][around[around >= 0]].filter(
+        pl.col("name") == "aten::embedding"
+    )
     calls = [trace.signatures[number].tensors for number in lookups["signature"].drop_nulls()]
     sizes = [(found[0].numel, found[1].numel) for found in calls if len(found) > 1]
     vocabulary = max((table for table, _ in sizes), default=0)

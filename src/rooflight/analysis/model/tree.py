@@ -8,10 +8,10 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from rooflight.analysis.model.marks import MODULE_FRAME, Marks, innermost_at, matching
+from rooflight.analysis.model.marks import MODULE_FRAME, Marks, innermost_at
 from rooflight.analysis.model.stages import Stage, Stages
 from rooflight.core import intervals
-from rooflight.core.trace import Ints, Trace, bounds, follow, ints, references
+from rooflight.core.trace import Ints, Nest, Trace, bounds, follow, ints, references
 
 # Deeper modules count as their ancestor at this depth.
 MAX_DEPTH = 64
@@ -40,7 +40,7 @@ class Tree:
     def at(self, thread: Ints, times: Ints) -> Ints:
         if not self.instances:
             return np.full(len(times), -1)
-        return follow(ints(self.spans["instance"]), innermost_at(self.spans, thread, times))
+        return follow(ints(self.spans["instance"]), innermost_at(Nest(self.spans), thread, times))
 
     def add(self, name: str, parent: int) -> int:
         depth = self.instances[parent].depth + 1 if parent >= 0 else 0
@@ -120,7 +120,7 @@ def _from_paths(trace: Trace, marks: Marks, recorded: pl.DataFrame) -> Tree:
             holder = known[prefix]
         known[path] = holder
     # Autograd numbers the op that the user called, which may lie around the recorded one.
-    operators = matching(trace.ops["name"], r"^\w+::") & ~marks.is_backward
+    operators = trace.op_nest.matching(r"^\w+::") & ~marks.is_backward
     op = ints(recorded["op"])
     outer = intervals.outermost_ancestor(op, marks.parent, operators)
     owners = recorded.select(

@@ -1,6 +1,5 @@
 """What surrounds an op in the trace, for the cost models that need more than its arguments."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +9,7 @@ from rooflight.analysis.ops.autograd import forward_ops
 from rooflight.analysis.ops.identity import bag_identities, first_equal
 from rooflight.core.opcall import OpCall, TensorList
 from rooflight.core.tensor import DType
-from rooflight.core.trace import Ints, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Ints, Trace, distinct, follow, ints, mask
 
 _MAX_INNER_OPS = 256
 _LOOK_BACK = 24
@@ -20,7 +19,7 @@ class OpContext:
     def __init__(self, trace: Trace) -> None:
         self._signatures = trace.signatures
         self._signature = ints(trace.ops["signature"])
-        thread, (start, end) = ints(trace.ops["thread"]), bounds(trace.ops)
+        thread, start, end, _ = trace.op_nest.nesting
         # An op's descendants are the rows after it, up to this one.
         self._stop = np.arange(len(start)) + 1
         edges = [0, *(np.flatnonzero(np.diff(thread)) + 1), len(start)]
@@ -37,9 +36,7 @@ class OpContext:
         """Equal just for the ops that a cost model cannot tell apart; -1 for a row of -1."""
         rows, place = np.unique(ops[ops >= 0], return_inverse=True)
         own = self._signature[rows]
-        listing = [
-            s for s in np.unique(own).tolist() if s >= 0 and _takes_list(self._signatures[s])
-        ]
+        listing = [s for s in distinct(own).tolist() if s >= 0 and _takes_list(self._signatures[s])]
         traits = {
             "own": own,
             "outer": follow(self._signature, self._outer[rows]),
@@ -61,8 +58,10 @@ class OpContext:
     def call(self, op: int, name: str, kernels: tuple[str, ...]) -> OpCall:
         own = self._bare(op) or OpCall(name)
         inner = range(op + 1, min(self._stop[op], op + 1 + _MAX_INNER_OPS))
-        return replace(
-            own,
+        return OpCall(
+            own.name,
+            own.args,
+            own.attrs,
             kernels=kernels,
             inner=tuple(filter(None, map(self._bare, inner))),
             outer=self._bare(int(self._outer[op])),

@@ -21,7 +21,7 @@ class Batches:
 
     def __init__(self, trace: Trace) -> None:
         self._call_starts = ints(trace.calls["start_ns"])
-        marked = trace.ops.filter(pl.col("name").str.contains(f"{VLLM_STEP}|{SGLANG_STEP}"))
+        marked = trace.ops.filter(trace.op_nest.matching(f"{VLLM_STEP}|{SGLANG_STEP}"))
         self._marked = marked.sort("start_ns").with_row_index("row")
         self.all = [parse_batch(name) for name in self._marked["name"]]
         # The user may state the batch of a trace that does not. Each step is then one pass.
@@ -57,10 +57,16 @@ def _window(config: ModelConfig | None, layer: int, calls: int) -> tuple[int | N
 
 
 def _routed_experts(trace: Trace) -> int | None:
-    routers = [name for name in trace.ops["name"].unique() if known_name(name) in ROUTERS]
+    routers = [name for name in op_names(trace) if known_name(name) in ROUTERS]
     signatures = trace.ops.filter(pl.col("name").is_in(routers))["signature"].drop_nulls()
     counts = {scored_experts(trace.signatures[number]) for number in signatures.unique()}
     return counts.pop() if len(counts) == 1 else None
+
+
+def op_names(trace: Trace) -> pl.Series:
+    """Each once, and without those of the steps, which may be as many as the steps."""
+    names = trace.op_nest.names
+    return names.filter(~names.is_in(trace.steps["name"].implode()))
 
 
 def settings_of(trace: Trace, instances: pl.DataFrame) -> tuple[list[Setting], Ints]:

@@ -1,10 +1,9 @@
 """Grouping launches into op calls, and op calls into rows that are costed once each."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from rooflight.analysis.ops.context import OpContext
 from rooflight.analysis.ops.identity import bag_identities, first_equal
 from rooflight.analysis.ops.messages import Message, find_messages
 from rooflight.analysis.ops.roofline import Bound, Floor, floor_of, noting_other_peak
-from rooflight.analysis.ops.settings import settings_of
+from rooflight.analysis.ops.settings import op_names, settings_of
 from rooflight.core import intervals
 from rooflight.core.cost import Cost, MissingSizeError, UnknownCostError
 from rooflight.core.device import Device
@@ -97,7 +96,7 @@ class Row:
     def efficiency(self) -> float | None:
         return self.floor.ns * self.calls / self.dur_ns if self.floor and self.dur_ns else None
 
-    @property
+    @cached_property
     def call(self) -> Call:
         """What the kernel-time model needs of it."""
         cost = self.cost
@@ -179,17 +178,17 @@ def measure_work(trace: Trace, selected: Mask, device: Device | None) -> Work:
 def _with_owners(trace: Trace) -> pl.DataFrame:
     """Give each launch the op that answers for it, and the first launch of that op call."""
     names = trace.ops["name"]
-    models = {name: model for name in names.unique() if (model := find_model(name))}
-    covering = mask(names.is_in([name for name, model in models.items() if model.covers_inner]))
+    models = {name: model for name in op_names(trace) if (model := find_model(name))}
+    covering = trace.op_nest.named(name for name, model in models.items() if model.covers_inner)
     innermost = ints(trace.launches["op"])
     cover = intervals.outermost_ancestor(
-        innermost, ints(trace.ops["parent"]), covering & ~mask(trace.ops["is_range"])
+        innermost, trace.op_nest.parent, covering & ~mask(trace.ops["is_range"])
     )
     if wrapping := [name for name in models if wrappers.is_range(name)]:
         # A launch's op is never a range, but that of its call may be.
         issuing = follow(ints(trace.calls["op"]), ints(trace.launches["call"]))
         wrapper = intervals.outermost_ancestor(
-            issuing, ints(trace.ops["parent"]), mask(names.is_in(wrapping))
+            issuing, trace.op_nest.parent, trace.op_nest.named(wrapping)
         )
         cover = np.where((wrapper >= 0) & ((cover < 0) | (wrapper < cover)), wrapper, cover)
     owner = pl.Series(np.where(cover >= 0, cover, innermost)).replace(-1, None)
@@ -247,10 +246,11 @@ def _row(kind: dict[str, Any], context: OpContext, setting: Setting, device: Dev
         model = None  # the op has no shapes, but a copy or a fill states its own size
     if call and model and model.uses_setting:
         call = replace(call, setting=setting)
-    row = Row(
-        name=call.name if call else kind["name"],
-        family=model.family if model else _family_without_model(kind),
-        shape=call.describe() if call else "",
+    family = model.family if model else _family_without_model(kind)
+    shape, cost = call.describe() if call else "", None
+    row = partial(
+        Row,
+        call.name if call else kind["name"],
         kernel=kernels[0],
         calls=kind["calls"],
         launches=kind["launches"],
@@ -261,17 +261,20 @@ def _row(kind: dict[str, Any], context: OpContext, setting: Setting, device: Dev
     )
     try:
         cost = model.cost(call) if model and call else _cost_without_model(kind, call)
-        row = replace(row, cost=cost, shape=row.shape or (format_bytes(cost.bytes)))
+        shape = shape or format_bytes(cost.bytes)
         if kind["direction"] in _HOST_COPIES:
-            row = replace(row, shape=f"{row.shape} {kind['direction']}")
+            shape += f" {kind['direction']}"
         if isinstance(cost.shape, Attention):
-            row = replace(row, family="attention", shape=row.shape + _reach(cost.shape))
+            family, shape = "attention", shape + _reach(cost.shape)
         if device is None:
-            return replace(row, reason="the device is unknown")
+            return row(family, shape, cost=cost, reason="the device is unknown")
         floor = floor_of(cost, device, kernels)
-        return _unless_too_fast(replace(row, cost=noting_other_peak(cost, floor), floor=floor))
+        return _unless_too_fast(
+            row(family, shape, cost=noting_other_peak(cost, floor), floor=floor)
+        )
     except UnknownCostError as error:
-        return replace(row, reason=str(error), lacks_size=isinstance(error, MissingSizeError))
+        lacks_size = isinstance(error, MissingSizeError)
+        return row(family, shape, cost=cost, reason=str(error), lacks_size=lacks_size)
 
 
 def _sending(row: Row, message: Message | None) -> Row:
@@ -348,12 +351,21 @@ def _merge_key(row: Row) -> object:
         # The cache grows with every step; a row for each length would bury the op.
         rated = row.floor and (row.floor.bound, row.floor.peak)
         return row.name, row.shape, row.cost.basis, row.cost.note, rated, row.reason
-    costed = row.cost, row.floor, row.reason
-    return row.name, row.family, row.shape, costed, row.cost or row.kernel, row.message
+    return (
+        row.name,
+        row.family,
+        row.shape,
+        row.cost or row.kernel,
+        row.floor,
+        row.reason,
+        row.message,
+    )
 
 
 def _together(parts: list[Row]) -> Row:
     """Where the parts cost differently, the cost and the floor are means over the calls."""
+    if len(parts) == 1:
+        return parts[0]
     calls = sum(part.calls for part in parts)
     row = replace(
         max(parts, key=lambda part: part.dur_ns),
@@ -375,10 +387,11 @@ def _together(parts: list[Row]) -> Row:
 
 def _merged(kinds: list[Row]) -> tuple[list[Row], list[int]]:
     """Join rows that differ in nothing that shows, such as a stride or a learning rate."""
-    keys, groups = [_merge_key(row) for row in kinds], defaultdict(list)
-    for key, row in zip(keys, kinds, strict=True):
-        groups[key].append(row)
-    merged = {key: _together(parts) for key, parts in groups.items()}
-    ranked = sorted(merged, key=lambda key: -merged[key].dur_ns)
-    rank = {key: index for index, key in enumerate(ranked)}
-    return [merged[key] for key in ranked], [rank[key] for key in keys]
+    numbers: dict[object, int] = {}
+    group_of = [numbers.setdefault(_merge_key(row), len(numbers)) for row in kinds]
+    groups: list[list[Row]] = [[] for _ in numbers]
+    for group, row in zip(group_of, kinds, strict=True):
+        groups[group].append(row)
+    merged = list(map(_together, groups))
+    ranked = np.argsort([-row.dur_ns for row in merged], kind="stable")
+    return [merged[group] for group in ranked], np.argsort(ranked)[group_of].tolist()

@@ -12,7 +12,7 @@ from rooflight.analysis.timeline.step import Step
 from rooflight.analysis.timeline.typical import Typical
 from rooflight.analysis.timeline.warm_up import WarmUp
 from rooflight.core.intervals import covered_ns
-from rooflight.core.trace import Activity, Mask, Trace, bounds, ints, mask
+from rooflight.core.trace import Activity, Mask, Trace, bounds, distinct, ints, mask
 
 
 class Gains:
@@ -158,7 +158,7 @@ class Gains:
         start, end = bounds(self._trace.launches)
         shortened = np.minimum(start + np.rint(self._durations(edit)).astype(np.int64), end)
         device = ints(self._trace.launches["device"])
-        on_each = (self._typical.launches & (device == number) for number in np.unique(device))
+        on_each = (self._typical.launches & (device == number) for number in distinct(device))
         freed = (
             covered_ns(start[on], end[on]) - covered_ns(start[on], shortened[on]) for on in on_each
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from rooflight.analysis.timeline.waits import Waits
 from rooflight.core import assumptions
-from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, ints, mask
+from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, distinct, ints, mask
 
 # Shorter kernels that fill the device hold others up too little to be worth a run each.
 _FILLING_NS = 200_000
@@ -50,7 +50,7 @@ class Program:
 
 def _filling(trace: Trace, waits: Waits, is_kernel: Mask) -> Mask:
     launches, units = trace.launches, trace.device_hint.multiprocessors
-    if not units or len(np.unique(waits.stream[is_kernel])) < 2:
+    if not units or len(distinct(waits.stream[is_kernel])) < 2:
         return np.zeros(launches.height, np.bool_)
     threads = launches["workgroups"] * launches["workgroup_size"]
     return mask(
@@ -85,23 +85,27 @@ def split_into_runs(
     firsts, run_of = np.flatnonzero(opens[:-1]), np.cumsum(opens[:-1]) - 1
     fixed = [launch for launch in awaited if position[launch] < 0]
     slot = {launch: len(firsts) + index for index, launch in enumerate([*fixed, *carried])}
-    slot |= {launch: int(run_of[position[launch]]) for launch in awaited if launch not in slot}
+    slots = zip(awaited, np.append(run_of, -1)[position[awaited]].tolist(), strict=True)
+    slot = dict(slots) | slot
     items: list[Run | Sync] = [
-        Sync(number, int(sync_lane[number]), [slot[launch] for launch in waits.of_call[call]])
-        for number, call in enumerate(syncs.tolist())
+        Sync(number, on_lane, [slot[launch] for launch in waits.of_call[call]])
+        for number, (call, on_lane) in enumerate(
+            zip(syncs.tolist(), sync_lane.tolist(), strict=True)
+        )
     ]
+    traits = (order, lane, stream, is_kernel[order], fills)
     items += [
         Run(
             number,
-            int(lane[first]),
-            [slot[launch] for launch in waits.of_launch.get(launch, ())],
-            int(stream[first]),
-            inferred=launch in waits.inferred,
-            needs_room=bool(is_kernel[launch]),
-            fills=bool(fills[first]),
+            on_lane,
+            [slot[other] for other in waits.of_launch.get(launch, ())],
+            on_stream,
+            launch in waits.inferred,
+            needs_room,
+            fills_device,
         )
-        for number, (first, launch) in enumerate(
-            zip(firsts.tolist(), order[firsts].tolist(), strict=True)
+        for number, (launch, on_lane, on_stream, needs_room, fills_device) in enumerate(
+            zip(*(trait[firsts].tolist() for trait in traits), strict=True)
         )
     ]
     # The sort is stable, so a sync comes before the run that starts right after it.

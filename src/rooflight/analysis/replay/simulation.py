@@ -7,6 +7,7 @@ edit cuts. The simulation adds to it the time that the lane spends blocked.
 from bisect import bisect_right, insort
 from collections import defaultdict
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -74,10 +75,11 @@ class Simulation:
         self._returns = sync_times.after_work[self._syncs].tolist()
         self._least = sync_times.least[self._syncs].tolist()
         lane_of_call = lanes.of_call if leader is None else leader[lanes.of_call]
-        self._pauses = self._find_pauses(trace, lanes)
+        lane, start, end = self._find_pauses(trace, lanes)
         if skipped:
-            lane, start, end = map(np.append, self._pauses, skipped)
-            self._pauses = lane, start, end
+            lane, start, end = map(np.append, (lane, start, end), skipped)
+        self._pauses = _Skips((lane, start, end))
+        self._known_cuts: WeakKeyDictionary[Edit, _Skips] = WeakKeyDictionary()
         self._latency, self._gap = self._launch_constants(trace, sync_times)
         self._unseen = 0.0 if unseen_ns is None else unseen_ns[waits.order]
 
@@ -89,7 +91,7 @@ class Simulation:
         # When each launch is issued and each sync is called, on the work clocks.
         self._event_lane = np.append(launch_lane, sync_lane)
         recorded = np.append(follow(call_end, waits.issuer), call_start[self._syncs])
-        self._event_time = _without(self._pauses, self._event_lane, recorded)
+        self._event_time = self._pauses.read(self._event_lane, recorded)
         self._program = split_into_runs(trace, waits, launch_lane, self._syncs, sync_lane)
 
     def idle_state(self, start_ns: float) -> State:
@@ -101,8 +103,8 @@ class Simulation:
 
     def clock(self, edit: Edit, lanes: Ints, times: Ints) -> Floats:
         """Recorded times on their lanes' work clocks."""
-        times = _without(self._pauses, lanes, times)
-        return np.asarray(_without(self._cuts(edit), lanes, times) * edit.host_factor, float)
+        times = self._pauses.read(lanes, times)
+        return np.asarray(self._cuts(edit).read(lanes, times) * edit.host_factor, float)
 
     def prepare(self, edit: Edit) -> Prepared:
         order, firsts = self._waits.order, self._program.firsts
@@ -111,9 +113,7 @@ class Simulation:
         remains = np.ones(len(self._start), np.bool_)
         remains[edit.removed] = False
         duration = (np.where(np.isnan(asked), self._end - self._start, asked) * remains)[order]
-        clock = _without(self._cuts(edit), self._event_lane, self._event_time) * float(
-            edit.host_factor
-        )
+        clock = self._cuts(edit).read(self._event_lane, self._event_time) * float(edit.host_factor)
         issued, sync_at = np.split(clock, [len(order)])
         # Along a run, end[i] = max(ready[i], end[i - 1] + gap) + duration[i]. Less the running
         # total of gaps and durations, that is a running maximum of how far each launch leads it.
@@ -176,11 +176,14 @@ class Simulation:
         start[order] = end[order] - edited.duration
         return start, end
 
-    def _cuts(self, edit: Edit) -> Intervals:
+    def _cuts(self, edit: Edit) -> "_Skips":
         """The edit's cuts on the work clocks, around the profiler's stalls."""
-        which, start, end = intervals.subtract(edit.cut_starts, edit.cut_ends, *self._stalls)
-        lanes = edit.cut_lanes[which]
-        return lanes, _without(self._pauses, lanes, start), _without(self._pauses, lanes, end)
+        if edit not in self._known_cuts:
+            which, *ends = intervals.subtract(edit.cut_starts, edit.cut_ends, *self._stalls)
+            lanes = edit.cut_lanes[which]
+            start, end = (self._pauses.read(lanes, times) for times in ends)
+            self._known_cuts[edit] = _Skips((lanes, start, end))
+        return self._known_cuts[edit]
 
     def _launch_constants(self, trace: Trace, sync_times: SyncTimes) -> tuple[Floats, Floats]:
         """The latency and the gap of each launch, in order of issue."""
@@ -206,10 +209,19 @@ class Simulation:
         return lanes.of_call[paused], since, end[paused]
 
 
-def _without(removed: Intervals, lane: Ints, times: Ints) -> Ints:
-    """Each time on a clock that skips its lane's `removed` intervals."""
-    result = times.copy()
-    for number in np.flatnonzero(np.bincount(removed[0])):
-        start, end = (side[removed[0] == number] for side in removed[1:])
-        result[lane == number] -= intervals.covered_before(start, end, times[lane == number])
-    return result
+class _Skips:
+    """Clocks, one a lane, that skip some intervals."""
+
+    def __init__(self, skipped: Intervals) -> None:
+        lane, start, end = skipped
+        self._by_lane = {
+            number: intervals.Cover(start[lane == number], end[lane == number])
+            for number in np.flatnonzero(np.bincount(lane))
+        }
+
+    def read(self, lane: Ints, times: Ints) -> Ints:
+        result = times.copy()
+        for number, cover in self._by_lane.items():
+            own = lane == number
+            result[own] -= cover.before(times[own])
+        return result

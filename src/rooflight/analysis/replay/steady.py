@@ -11,7 +11,7 @@ from rooflight.analysis.timeline.lanes import Lanes, has_most_calls
 from rooflight.analysis.timeline.typical import Typical
 from rooflight.analysis.timeline.waits import Waits, find_waits
 from rooflight.core import intervals
-from rooflight.core.trace import Floats, Ints, Trace, follow, ints
+from rooflight.core.trace import Floats, Ints, Trace, distinct, follow, ints
 
 # A lane with a smaller share of its process's launches only follows the lane that drives it.
 _DRIVING_SHARE = 0.1
@@ -43,7 +43,7 @@ class SteadyReplay:
         calls = typical.holds(ints(trace.calls["start_ns"]))
         calls[ints(trace.launches["call"].filter(typical.launches).drop_nulls())] = True
         leader = _leaders(trace, lanes, typical)
-        self._drivers = np.unique(leader)
+        self._drivers = distinct(leader)
         # A follower's waits hold up no one whom the trace can name.
         follows = leader[lanes.of_call] != lanes.of_call
         waits = find_waits(trace, lanes, only=(typical.launches, calls), loops=loops)
@@ -141,7 +141,7 @@ def _leaders(trace: Trace, lanes: Lanes, typical: Typical) -> Ints:
         np.arange(lanes.count), follow(lanes.of_thread, ints(trace.steps["thread"]))
     )
     leader = np.arange(lanes.count)
-    for same in (np.flatnonzero(process == number) for number in np.unique(process)):
+    for same in (np.flatnonzero(process == number) for number in distinct(process)):
         helps = (launched[same] < _DRIVING_SHARE * launched[same].sum()) & ~marks_steps[same]
         helps[launched[same].argmax()] = False
         leader[same[helps]] = same[launched[same].argmax()]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rooflight.core.trace import Ints, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Ints, Trace, bounds, distinct, follow, ints, mask
 
 
 class Backlog:
@@ -21,7 +21,7 @@ class Backlog:
         """For each call, when all that had been issued before it had ended; -1 if nothing had."""
         drained = np.full(len(self._process), -1)
         linked = self._issuer >= 0
-        for process in np.unique(self._process):
+        for process in distinct(self._process):
             own = linked & (follow(self._process, self._issuer) == process)
             inherited = self._earlier & np.isin(self._device, self._device[own])
             reach = np.full(len(drained) + 1, self._end[inherited].max(initial=-1))

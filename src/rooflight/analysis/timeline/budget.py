@@ -9,7 +9,7 @@ from rooflight.analysis.timeline.idle import Cause, IdleCauses
 from rooflight.analysis.timeline.lanes import Lanes
 from rooflight.analysis.timeline.window import Window
 from rooflight.core import intervals
-from rooflight.core.trace import Activity, Ints, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Activity, Ints, Trace, bounds, distinct, follow, ints, mask
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def split_window(trace: Trace, window: Window, lanes: Lanes, idle: IdleCauses) -
         ],
         Cause.COMPUTE,
     )
-    devices = np.unique(ints(launches["device"])).tolist() or [0]
+    devices = distinct(ints(launches["device"])).tolist() or [0]
     spans = [
         _spans(trace, window, lanes, idle, work, number).with_columns(device=number)
         for number in devices
@@ -79,7 +79,7 @@ def _spans(
     edges = edges[np.append(True, np.diff(edges) > 0)]
     times = edges[:-1]
     cause, call = np.full(len(times), -1), np.full(len(times), -1)
-    for kind in np.unique(work[rows])[::-1]:
+    for kind in distinct(work[rows])[::-1]:
         chosen = work[rows] == kind
         cause[intervals.contains(start[chosen], end[chosen], times)] = kind
     waiting = np.flatnonzero(cause < 0)

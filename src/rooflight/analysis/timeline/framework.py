@@ -32,7 +32,9 @@ def find_framework(trace: Trace) -> Framework:
         return Framework.GGML
     if trace.framework == "jax":
         return Framework.JAX
-    names = pl.concat([rows["name"].unique() for rows in (trace.launches, trace.ops, trace.frames)])
+    names = pl.concat(
+        [trace.launches["name"].unique(), trace.op_nest.names, trace.frame_nest.names]
+    )
     # SGLang comes first, since it also runs vLLM's ops and writes its annotations.
     for pattern, framework in (
         (_SGLANG, Framework.SGLANG),

@@ -12,7 +12,7 @@ from rooflight.analysis.timeline.warm_up import WarmUp, own_time_of_calls
 from rooflight.core import intervals
 from rooflight.core.frames import user_line
 from rooflight.core.op_names import NO_WORK
-from rooflight.core.trace import Ints, Mask, Trace, bounds, follow, ints, mask, references
+from rooflight.core.trace import Ints, Mask, Nest, Trace, bounds, follow, ints, mask, references
 
 
 class Work(IntEnum):
@@ -84,12 +84,13 @@ def _loaders(trace: Trace, lanes: Lanes) -> pl.DataFrame:
     """Only on the threads that drive the GPU: a prefetching thread holds nothing up by itself."""
     wanted = ("name", "thread", "start_ns", "dur_ns")
     found = pl.concat(
-        nest.filter(_matching(nest, pattern)).select(wanted)
-        for nest, pattern in ((trace.ops, LOADER_OP), (trace.frames, LOADER_FRAME))
+        nest.rows.filter(nest.matching(pattern)).select(wanted)
+        for nest, pattern in ((trace.op_nest, LOADER_OP), (trace.frame_nest, LOADER_FRAME))
     ).filter(pl.col("thread").is_in(lanes.driving_threads.tolist()))
     marks = (
         pl.concat(
-            nest.filter(_matching(nest, _WORKERS))["start_ns"] for nest in (trace.ops, trace.frames)
+            nest.rows["start_ns"].filter(nest.matching(_WORKERS))
+            for nest in (trace.op_nest, trace.frame_nest)
         )
         if found.height
         else found["start_ns"]
@@ -103,11 +104,6 @@ def _loaders(trace: Trace, lanes: Lanes) -> pl.DataFrame:
         work=np.where(with_workers, Work.WAITING_FOR_WORKERS, Work.LOADING),
         lane=follow(lanes.of_thread, ints(found["thread"])),
     )
-
-
-def _matching(nest: pl.DataFrame, pattern: str) -> Mask:
-    names = nest["name"].unique()
-    return mask(nest["name"].is_in(names.filter(names.str.contains(pattern)).implode()))
 
 
 def _labelled(trace: Trace, lanes: Lanes, stretch: Ints, start: Ints, end: Ints) -> pl.DataFrame:
@@ -155,19 +151,21 @@ def _labelled(trace: Trace, lanes: Lanes, stretch: Ints, start: Ints, end: Ints)
 class _Ancestry:
     """The ops or frames around each sampled time, a level a row, innermost first."""
 
-    def __init__(self, nest: pl.DataFrame, innermost: Ints, opens: Ints, closes: Ints) -> None:
-        parent, levels = ints(nest["parent"]), [innermost]
+    def __init__(self, nest: Nest, innermost: Ints, opens: Ints, closes: Ints) -> None:
+        parent, levels = nest.parent, [innermost]
         while (above := follow(parent, levels[-1])).max(initial=-1) >= 0:
             levels.append(above)
         self._rows = np.array(levels)
         seen, self._index = np.unique(self._rows, return_inverse=True)
         self._index = self._index.reshape(self._rows.shape)
-        seen_rows = nest.select(pl.col("name", "start_ns", "dur_ns").gather(references(seen)))
-        self.names, self._nest = seen_rows["name"], nest
+        seen_rows = nest.rows.select(pl.col("name", "start_ns", "dur_ns").gather(references(seen)))
+        self.names, self._nest = seen_rows["name"], nest.rows
         start, end = (times[self._index] for times in bounds(seen_rows))
         self.present = self._rows >= 0
         # Of the innermost: its time outside its children, or 0 if that is the lesser part.
-        children = np.bincount(parent + 1, ints(nest["dur_ns"]), nest.height + 1)[innermost + 1]
+        children = np.bincount(parent + 1, ints(nest.rows["dur_ns"]), len(parent) + 1)[
+            innermost + 1
+        ]
         self.own_ns = np.where(2 * children < (end - start)[0], (end - start)[0] - children, 0)
         # It began and ended within the stretch, so it is something that the stretch called.
         self.inside = self.present & (start >= opens) & (end <= closes)
@@ -199,11 +197,11 @@ class _Labeller:
         limits = lanes.stretches.start[stretch], lanes.stretches.end[stretch]
         self._ops, self._frames = (
             _Ancestry(nest, running_at(nest, times, threads), *limits)
-            for nest in (trace.ops, trace.frames)
+            for nest in (trace.op_nest, trace.frame_nest)
         )
         self._steps = trace.steps["name"]
         # Both neighbours come from one thread that only runs the backward pass.
-        backward = trace.ops["thread"].filter(trace.ops["name"].str.starts_with("autograd::engine"))
+        backward = trace.ops["thread"].filter(trace.op_nest.matching("^autograd::engine"))
         helpers = np.setdiff1d(ints(backward.unique()), threads[2])
         self._in_backward = np.isin(threads[0], helpers) & (threads[0] == threads[1])
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ import polars as pl
 from rooflight.analysis.timeline.lanes import Lanes
 from rooflight.core import intervals
 from rooflight.core.frames import user_line
-from rooflight.core.trace import Ints, Trace, bounds, follow, ints
+from rooflight.core.trace import Ints, Nest, Trace, follow, ints
 
 SAMPLES = 1000
 # Frames whose names would tell a reader nothing.
@@ -35,7 +36,7 @@ class HostProfile:
 
     def share_in(self, pattern: str) -> float:
         """Of the samples that are within a frame or an op whose name matches."""
-        names = pl.Series(list({name for stack in self.samples for name in stack}), dtype=pl.String)
+        names = pl.Series(list(set().union(*self.samples)), dtype=pl.String)
         matching = set(names.filter(names.str.contains(pattern)))
         return sum(not matching.isdisjoint(stack) for stack in self.samples) / len(self.samples)
 
@@ -53,11 +54,13 @@ def profile_host(trace: Trace, start: Ints, end: Ints, threads: list[Ints]) -> H
     stretch, before_end = evenly_over(end - start)
     times, sampled = end[stretch] - before_end, [thread[stretch] for thread in threads]
     frames, ops = (
-        stacks_of(nest, running_at(nest, times, sampled)) for nest in (trace.frames, trace.ops)
+        stacks_of(nest, running_at(nest, times, sampled))
+        for nest in (trace.frame_nest, trace.op_nest)
     )
     steps = set(trace.steps["name"])
+    own = {lines: users_lines(lines) for lines in set(frames)}
     stacks = [
-        users_lines(lines) or tuple(name for name in names if name not in steps)
+        own[lines] or tuple(name for name in names if name not in steps)
         for lines, names in zip(frames, ops, strict=True)
     ]
     innermost = Counter(stack[-1] for stack in stacks if stack).most_common(3)
@@ -102,24 +105,26 @@ def threads_around(trace: Trace, lanes: Lanes, stretch: Ints) -> list[Ints]:
     ]
 
 
-def running_at(nest: pl.DataFrame, times: Ints, threads: list[Ints]) -> Ints:
+def running_at(nest: Nest, times: Ints, threads: list[Ints]) -> Ints:
     """The innermost row at each time, on the first of its threads that has one."""
-    nesting = (ints(nest["thread"]), *bounds(nest), ints(nest["parent"]))
     row = np.full(len(times), -1)
     for thread in threads:
         missing = np.flatnonzero(row < 0)
-        row[missing] = intervals.innermost(nesting, thread[missing], times[missing], times[missing])
+        row[missing] = intervals.innermost(
+            nest.nesting, thread[missing], times[missing], times[missing]
+        )
     return row
 
 
-def stacks_of(nest: pl.DataFrame, innermost: Ints) -> list[Stack]:
+def stacks_of(nest: Nest, innermost: Ints) -> list[Stack]:
     """The names around each of these rows, outermost first."""
     row, sample = np.unique(innermost, return_inverse=True)
-    parent, levels = ints(nest["parent"]), [row]
+    parent, levels = nest.parent, [row]
     while (row := follow(parent, row)).max() >= 0:
         levels.append(row)
-    seen = np.setdiff1d(levels, [-1])
-    name = dict(zip(seen.tolist(), nest["name"].gather(seen), strict=True))
-    paths = np.array(levels[::-1]).T.tolist()
-    stacks = [tuple(name[row] for row in path if row >= 0) for path in paths]
+    paths = np.array(levels[::-1]).T
+    seen, place = np.unique(paths[paths >= 0], return_inverse=True)
+    names = nest.rows["name"].gather(seen).to_numpy()[place].tolist()
+    edges = np.append(0, np.cumsum((paths >= 0).sum(axis=1))).tolist()
+    stacks = [tuple(names[first:stop]) for first, stop in pairwise(edges)]
     return [stacks[index] for index in sample.tolist()]

@@ -8,7 +8,7 @@ from rooflight.analysis.timeline.lanes import Lanes, has_most_calls
 from rooflight.analysis.timeline.waits import Waits
 from rooflight.analysis.timeline.warm_up import WarmUp
 from rooflight.core import assumptions, intervals
-from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, distinct, follow, ints, mask
 
 
 class Cause(IntEnum):
@@ -124,7 +124,7 @@ class IdleCauses:
     def _on_host(self, times: Ints, lane: Ints) -> tuple[Ints, Ints]:
         stretches = self._lanes.stretches
         row = np.zeros(len(times), np.int64)
-        for number in np.unique(lane):
+        for number in distinct(lane):
             first, stop = np.searchsorted(stretches.lane, (number, number + 1))
             found = np.searchsorted(
                 stretches.start[first:stop], times[lane == number], side="right"

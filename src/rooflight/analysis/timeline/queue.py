@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from rooflight.core import assumptions
-from rooflight.core.trace import Ints, Mask, Role, Trace, bounds, ints, mask
+from rooflight.core.trace import Ints, Mask, Role, Trace, bounds, distinct, ints, mask
 
 _SLOW_FACTOR = 3
 
@@ -17,9 +17,10 @@ def time_waiting_for_room(trace: Trace) -> Ints:
     """For each call, how much of its end was such a wait."""
     waited = np.zeros(trace.calls.height, np.int64)
     issued = (
-        trace.launches.drop_nulls("call")
+        trace.launches.select("call", done=pl.col("start_ns") + pl.col("dur_ns"))
+        .drop_nulls("call")
         .group_by("call")
-        .agg(nodes=pl.len(), done=(pl.col("start_ns") + pl.col("dur_ns")).max())
+        .agg(nodes=pl.len(), done=pl.col("done").max())
         .sort("call")
     )
     issued = issued.filter(~trace.calls["blocking"].gather(issued["call"]))
@@ -35,7 +36,7 @@ def time_waiting_for_room(trace: Trace) -> Ints:
         np.searchsorted(graph_ends, end, "right") > np.searchsorted(graph_ends, start)
     )
     size = np.where(is_graph, nodes, 0)
-    for alike in (size == count for count in np.unique(size[full])):
+    for alike in (size == count for count in distinct(size[full])):
         # The queue may be full for most of the trace, so the usual call is one that found room.
         roomy = duration[alike & ~full]
         usual = int(np.median(roomy) if len(roomy) else duration[alike].min())

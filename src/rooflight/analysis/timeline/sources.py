@@ -15,7 +15,7 @@ from rooflight.analysis.timeline.host_profile import (
 )
 from rooflight.core import intervals
 from rooflight.core.frames import user_line
-from rooflight.core.trace import Ints, Mask, Trace, follow, ints, mask, references
+from rooflight.core.trace import Ints, Mask, Trace, follow, ints, references
 
 _MODULE = re.compile(r"nn\.Module: (.+?)(_\d+)?")
 
@@ -75,7 +75,7 @@ class Sources:
             return None
         trace = self._trace
         rows = trace.launches[launches[evenly_over(ints(trace.launches["dur_ns"])[launches])[0]]]
-        frames = stacks_of(trace.frames, follow(ints(trace.calls["frame"]), ints(rows["call"])))
+        frames = stacks_of(trace.frame_nest, follow(ints(trace.calls["frame"]), ints(rows["call"])))
         lines = {stack: users_lines(stack) for stack in set(frames)}
         from_op = trace.ops["source"].gather(rows["op"])
         stacks = [
@@ -91,13 +91,10 @@ class Sources:
     def within(self, launches: Ints, pattern: str) -> Mask:
         """Which of these launches are inside an op or range whose name matches."""
         trace = self._trace
-        rows, names = trace.launches[launches], trace.ops["name"].unique()
-        matching = mask(
-            trace.ops["name"].is_in(names.filter(names.str.contains(pattern)).implode())
-        )
+        rows, ops = trace.launches["call", "op"][launches], trace.op_nest
         of_call = follow(ints(trace.calls["op"]), ints(rows["call"]))
         op = np.where(ints(rows["op"]) >= 0, ints(rows["op"]), of_call)
-        return intervals.nearest_ancestor(op, ints(trace.ops["parent"]), matching) >= 0
+        return intervals.nearest_ancestor(op, ops.parent, ops.matching(pattern)) >= 0
 
     def has_frame(self, pattern: str) -> bool:
         return any(map(re.compile(pattern).search, self._distinct_frames))
@@ -105,16 +102,16 @@ class Sources:
     def _innermost(
         self, label: Callable[[str], str | None], frames: Ints | None = None
     ) -> pl.Series:
-        names = self._trace.frames["name"]
+        nest = self._trace.frame_nest
         labels = {name: text for name in self._distinct_frames if (text := label(name))}
         frame = intervals.nearest_ancestor(
             ints(self._trace.calls["frame"]) if frames is None else frames,
-            ints(self._trace.frames["parent"]),
-            mask(names.is_in(list(labels))),
+            nest.parent,
+            nest.named(labels),
         )
-        found = names.gather(references(frame))
+        found = nest.rows["name"].gather(references(frame))
         return found.replace_strict(labels, default=None, return_dtype=pl.String)
 
     @cached_property
     def _distinct_frames(self) -> list[str]:
-        return self._trace.frames["name"].unique().to_list()
+        return self._trace.frame_nest.names.to_list()

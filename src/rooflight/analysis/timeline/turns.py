@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from rooflight.core.trace import Activity, Ints, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Activity, Ints, Trace, bounds, distinct, follow, ints, mask
 
 # Only the busiest streams of a trace are compared.
 _MOST_STREAMS = 8
@@ -20,7 +20,7 @@ def streams_taking_turns(trace: Trace, stream: Ints) -> dict[int, list[int]]:
     launches = trace.launches
     call, (start, end) = ints(launches["call"]), bounds(launches)
     # A collective's waits are worked out from its events.
-    collective = np.unique(stream[mask(launches["activity"] == Activity.COMMUNICATION)])
+    collective = distinct(stream[mask(launches["activity"] == Activity.COMMUNICATION)])
     counts = np.bincount(stream[(call >= 0) & ~np.isin(stream, collective)])
     busiest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_STREAMS)]
     if len(busiest) < 2 or not trace.has_timeline:

@@ -11,7 +11,7 @@ from rooflight.analysis.timeline.idle import INHERITED, Cause
 from rooflight.analysis.timeline.warm_up import WarmUp
 from rooflight.analysis.timeline.window import Window
 from rooflight.core import intervals
-from rooflight.core.trace import Floats, Ints, Mask, Trace, bounds, ints
+from rooflight.core.trace import Floats, Ints, Mask, Trace, bounds, distinct, ints
 
 # Shares of the median step: stalls that make a step cold, and extra waiting that makes it slow.
 _COLD = 0.02
@@ -64,7 +64,7 @@ def find_typical(
         reasons = _reasons(by_cause, host_work, start)
         phase = ints(trace.steps["phase"].rank("dense"))[window.steps]
         for alike in (
-            np.flatnonzero(parts & (phase == number)) for number in np.unique(phase[parts])
+            np.flatnonzero(parts & (phase == number)) for number in distinct(phase[parts])
         ):
             parts[alike] = _ordinary(
                 by_cause[alike], stalled[alike], reasons[alike], phased=phase[alike[0]] >= 0

@@ -10,7 +10,7 @@ import polars as pl
 from rooflight.analysis.timeline.lanes import Lanes
 from rooflight.analysis.timeline.opening import opening_waits
 from rooflight.analysis.timeline.turns import streams_taking_turns
-from rooflight.core.trace import Activity, Ints, Mask, Role, Trace, bounds, ints, mask
+from rooflight.core.trace import Activity, Ints, Mask, Role, Trace, bounds, distinct, ints, mask
 
 _ORDERING_ROLES = [
     Role.DEVICE_SYNC,
@@ -56,7 +56,7 @@ def find_waits(
     stream = ints(queues.join(pairs, on=["device", "queue"], maintain_order="left")["stream"])
     # A launch whose call is missing goes out with the one before it on its stream.
     issuer = call.copy()
-    for number in np.unique(stream[(call < 0) & ~earlier]):
+    for number in distinct(stream[(call < 0) & ~earlier]):
         rows = np.flatnonzero(stream == number)
         issuer[rows] = np.where(call[rows] < 0, np.maximum.accumulate(call[rows]), call[rows])
     order = np.flatnonzero(only[0] if only else ~earlier)
@@ -126,7 +126,9 @@ class _Walk:
     def follow_itself(self) -> None:
         """Start as the program ends, with the last launch of each stream still under way."""
         order, stream, count = self.waits.order, self.waits.stream, len(self.stream_of)
-        self.follow((order - count).tolist())
+        backwards = order[::-1]
+        lasts = backwards[np.unique(stream[backwards], return_index=True)[1]]
+        self.follow((lasts - count).tolist())
         self.carried_end = self.launch_end.copy()
         # Whether a call can have waited for one is judged by what really came before.
         device = ints(self.trace.launches["device"])
@@ -136,17 +138,30 @@ class _Walk:
             self.carried_end[last] = before.max(initial=self.waits.opening.get(device[first], 0))
         computing = mask(self.trace.launches["activity"] == Activity.COMPUTE)[order]
         lane = np.array(self.lane_of_call)[self.waits.issuer[computing]]
-        self.current = dict(zip(lane.tolist(), stream[order[computing]].tolist(), strict=True))
+        lanes, latest = np.unique(lane[::-1], return_index=True)
+        self.current = dict(
+            zip(lanes.tolist(), stream[order[computing]][::-1][latest].tolist(), strict=True)
+        )
 
     def run(self, calls: Mask) -> None:
         pending, order = deque(self._ordering_calls(calls)), self.waits.order
         is_collective = mask(self.trace.launches["activity"] == Activity.COMMUNICATION)[order]
-        for launch, call, collective in zip(
-            order.tolist(), self.waits.issuer.tolist(), is_collective.tolist(), strict=True
+        issuer, stream = self.waits.issuer, self.waits.stream[order]
+        # A launch that only follows the one before it on their stream changes nothing else.
+        lane = np.array(self.lane_of_call)[issuer]
+        after_call = np.searchsorted([call.row for call in pending], issuer)
+        special = is_collective | np.isin(stream, list(self.turns))
+        opens = np.diff([stream, lane, after_call], prepend=-1).any(axis=0)
+        firsts = np.flatnonzero(opens | special | np.roll(special, 1))
+        lasts = np.append(firsts[1:], len(order))[: len(firsts)] - 1
+        columns = (order[firsts], order[lasts], issuer[firsts], is_collective[firsts])
+        for launch, last, call, collective in zip(
+            *(column.tolist() for column in columns), strict=True
         ):
             while pending and pending[0].row < call:
                 self._call(pending.popleft())
             self._launch(launch, call, collective)
+            self.frontier[self.stream_of[last]] = [last]
         for remaining in pending:
             self._call(remaining)
 
@@ -181,7 +196,6 @@ class _Walk:
             if others:
                 self.waits.of_launch[launch] = others
                 self.waits.inferred.update([launch] if guessed else [])
-        self.frontier[stream] = [launch]
 
     def _awaited_collectives(self, lane: int, stream: int) -> list[int]:
         """Use up the open waits, first on the collectives that this stream itself asked for."""
@@ -249,6 +263,8 @@ class _Walk:
 
     def _latest(self, launches: list[int]) -> list[int]:
         """Of launches on one stream, waiting for the last covers the rest."""
+        if len(launches) < 2:
+            return launches
         return list({self.stream_of[launch]: launch for launch in sorted(launches)}.values())
 
     def _ended(self, launches: list[int]) -> int:

@@ -215,7 +215,7 @@ def _first_calls(trace: Trace, lanes: Lanes, *, is_cold: bool) -> pl.DataFrame:
     stretches, ops = lanes.stretches, trace.ops
     rows = np.flatnonzero(stretches.end - stretches.start > _LEAST_NS)
     opens, closes = stretches.start[rows], stretches.end[rows]
-    op = running_at(ops, (opens + closes) // 2, threads_around(trace, lanes, rows))
+    op = running_at(trace.op_nest, (opens + closes) // 2, threads_around(trace, lanes, rows))
     is_operator: Mask = mask(ops["name"].str.contains("::", literal=True) & ~ops["is_range"])
     keep = np.append(is_operator, False)[op]
     op, opens, closes = op[keep], opens[keep], closes[keep]

@@ -155,7 +155,7 @@ def _sizes(cost: Cost, rate: str) -> dict[str, float]:
 
 def _padded(gemm: Gemm) -> Gemm:
     """With every row of the three matrices ending on a piece. A vector has no rows."""
-    if min(gemm.m, gemm.n) == 1:
+    if min(gemm.m, gemm.n) == 1 or not (gemm.m | gemm.n | gemm.k) % (2 * _ALIGNMENT):
         return gemm
     # Without strides, the product is taken for a linear layer's.
     rows: tuple[tuple[str, DType], ...] = (
@@ -172,12 +172,17 @@ def _padded(gemm: Gemm) -> Gemm:
     return gemm if (m, n, k) == (gemm.m, gemm.n, gemm.k) else replace(gemm, m=m, n=n, k=k)
 
 
+def _is_odd(cost: Cost, gemm: Gemm, rate: str) -> bool:
+    on_vector_units = not cost.matrix or rate in ("matrix_fp32", "matrix_fp64")
+    return not on_vector_units and _padded(gemm) is not gemm
+
+
 def aligned(call: Call) -> Call:
     """The call with its odd sizes padded, if they are what keeps it from the fastest kernels."""
     cost = call.cost
     if not (cost and cost.flops and isinstance(gemm := cost.shape, Gemm)):
         return call
-    if not _caveats(cost, call.family, wanted_rate(cost, call.kernels)) & Caveat.ODD_SIZE:
+    if not _is_odd(cost, gemm, wanted_rate(cost, call.kernels)):
         return call
     padded = _padded(gemm)
     flops = 2 * padded.batch * padded.m * padded.n * padded.k
@@ -185,10 +190,9 @@ def aligned(call: Call) -> Call:
 
 
 def _caveats(cost: Cost, family: str, rate: str) -> int:
-    found, shape = Caveat(0), cost.shape
+    found, shape = 0, cost.shape
     if isinstance(shape, Gemm):
-        on_vector_units = not cost.matrix or rate in ("matrix_fp32", "matrix_fp64")
-        if not on_vector_units and _padded(shape) is not shape:
+        if _is_odd(cost, shape, rate):
             found |= Caveat.ODD_SIZE
         if shape.batch >= _MANY_MATRICES and sorted((shape.m, shape.n, shape.k))[1] < _TINY_SIDE:
             found |= Caveat.TINY_BATCHED
@@ -203,4 +207,4 @@ def _caveats(cost: Cost, family: str, rate: str) -> int:
         found |= Caveat.ROUGH_COST
     if cost.basis != "exact":
         found |= Caveat.ROUGH_COST
-    return found.value
+    return int(found)

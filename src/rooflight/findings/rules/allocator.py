@@ -9,7 +9,7 @@ from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.timeline.warm_up import ALLOCATING_CALL, FREEING_CALL
 from rooflight.core import intervals
 from rooflight.core.text import format_ns, shorten
-from rooflight.core.trace import Ints, bounds, ints, mask, step_at
+from rooflight.core.trace import Ints, bounds, distinct, ints, mask, step_at
 from rooflight.findings.advice import Need
 from rooflight.findings.rule import Finding, Rule, Subject
 
@@ -51,7 +51,7 @@ def _recurs(subject: Subject, calls: pl.DataFrame) -> bool:
     if steps.height < 2:
         return calls.height >= _RECURRING
     step = step_at(steps, ints(calls["start_ns"]))
-    return len(np.unique(step[step >= 0])) > 1
+    return len(distinct(step[step >= 0])) > 1
 
 
 def _need(subject: Subject, calls: pl.DataFrame) -> Need:
@@ -75,7 +75,7 @@ def _most_time(calls: pl.DataFrame, values: pl.Series) -> str:
 def _next_launches(subject: Subject, calls: Ints) -> Ints:
     """The launches that these calls held up."""
     call = ints(subject.analysis.trace.launches["call"])
-    launching = np.append(np.unique(call[call >= 0]), -2)
+    launching = np.append(distinct(call[call >= 0]), -2)
     return np.flatnonzero(np.isin(call, launching[np.searchsorted(launching[:-1], calls)]))
 
 

@@ -40,8 +40,8 @@ def find(subject: Subject) -> Iterator[Finding]:
     rows = analysis.work.rows
     row_of, recorded = (ints(analysis.work.instances[name]) for name in ("row", "dur_ns"))
     claimed = [call for group in (*fusable.attention, *fusable.chains) for call in group.instances]
-    candidates = np.setdiff1d(changes.own_instances(analysis), np.array(claimed, np.int64))
-    candidates = candidates[~subject.claims.instances[candidates]]
+    candidates = changes.own_instances(analysis)
+    candidates = candidates[~(np.isin(candidates, claimed) | subject.claims.instances[candidates])]
     # No library has a better kernel for the runtime's own copies and fills.
     by_runtime = mask(analysis.trace.launches["kind"].is_in([Kind.COPY, Kind.FILL]))
     has_kernel = np.isin(candidates, analysis.work.instance_of[~by_runtime])

@@ -10,7 +10,7 @@ from rooflight.analysis.fixes.blocking import SMALL_BYTES
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core.frames import without_folders
 from rooflight.core.text import format_bytes, format_ns
-from rooflight.core.trace import Direction, Ints, ints
+from rooflight.core.trace import Direction, Ints, distinct, ints
 from rooflight.findings.advice import Need
 from rooflight.findings.rule import Finding, Rule, Subject
 
@@ -37,7 +37,7 @@ def find(subject: Subject) -> Iterator[Finding]:
 
 def _finding(subject: Subject, site: pl.DataFrame) -> Finding:
     analysis = subject.analysis
-    copies = np.unique(ints(site["copy"]))
+    copies = distinct(ints(site["copy"]))
     calls = np.union1d(ints(site["call"]), changes.calls_of(analysis, copies))
     largest = int(ints(site["bytes"]).max())
     size = f" up to {format_bytes(largest)}" if largest >= 0 else " a value"

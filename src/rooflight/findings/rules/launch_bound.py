@@ -11,7 +11,7 @@ from rooflight.analysis.timeline.idle import Cause
 from rooflight.core import assumptions
 from rooflight.core.op_names import JITTED
 from rooflight.core.text import format_ns
-from rooflight.core.trace import Ints, Role, ints, mask
+from rooflight.core.trace import Ints, Role, distinct, ints, mask
 from rooflight.findings.advice import Need
 from rooflight.findings.rule import Finding, Rule, Subject
 
@@ -65,7 +65,7 @@ def _action(subject: Subject, captured: Ints) -> str:
         return action
     # Those before a step's first launch or after its last are in nobody's way.
     blocking = np.flatnonzero(mask(calls["blocking"]))
-    following = np.unique(np.searchsorted(captured, blocking))
+    following = distinct(np.searchsorted(captured, blocking))
     following = following[(following > 0) & (following < len(captured))]
     step = np.searchsorted(analysis.typical.host_start, ints(calls["start_ns"])[captured], "right")
     if (breaks := int((step[following] == step[following - 1]).sum())) < 2 * analysis.typical.count:

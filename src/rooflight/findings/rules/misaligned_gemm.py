@@ -16,7 +16,7 @@ from rooflight.core.device import Device
 from rooflight.core.ops import Gemm
 from rooflight.core.tensor import FP16
 from rooflight.core.text import counted, format_ns, shorten
-from rooflight.core.trace import Floats, Ints, ints
+from rooflight.core.trace import Floats, Ints, distinct, ints
 from rooflight.costs.formulas import gemm_cost
 from rooflight.costs.kernel_types import loaded_bytes
 from rooflight.costs.times import Call, Caveat, Workload, aligned, estimate
@@ -100,7 +100,7 @@ def _padding(row: Row, device: Device, slowdown: float) -> _Padding | None:
 
 def _finding(subject: Subject, launches: Ints, paddings: dict[int, _Padding]) -> Finding:
     analysis = subject.analysis
-    rows, instances = analysis.work.rows, np.unique(analysis.work.instance_of[launches])
+    rows, instances = analysis.work.rows, distinct(analysis.work.instance_of[launches])
     row_of, recorded = (
         ints(analysis.work.instances[name])[instances] for name in ("row", "dur_ns")
     )

@@ -10,7 +10,7 @@ from rooflight.analysis.model.stages import Stage
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core import assumptions
 from rooflight.core.text import format_bytes, format_share
-from rooflight.core.trace import Activity, Ints, mask
+from rooflight.core.trace import Activity, Ints, distinct, mask
 from rooflight.findings.advice import Need
 from rooflight.findings.rule import Finding, NotCheckedError, Rule, Subject
 
@@ -76,7 +76,7 @@ def find(subject: Subject) -> Iterator[Finding]:
 def _written_bytes(subject: Subject, launches: Ints) -> float | None:
     """In one step on one GPU. None unless most of the ops have shapes."""
     work = subject.analysis.work
-    instances = work.instances[np.unique(work.instance_of[launches])]
+    instances = work.instances[distinct(work.instance_of[launches])]
     costs = [work.rows[row].cost for row in instances["row"]]
     if 2 * sum(cost is None for cost in costs) > len(costs):
         return None

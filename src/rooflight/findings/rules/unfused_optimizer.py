@@ -15,7 +15,7 @@ from rooflight.analysis.replay.edit import Edit
 from rooflight.core import assumptions, intervals
 from rooflight.core.cost import Cost
 from rooflight.core.text import counted, format_ns
-from rooflight.core.trace import Floats, Ints, ints, mask
+from rooflight.core.trace import Floats, Ints, distinct, ints, mask
 from rooflight.costs.times import Call, Workload, estimate
 from rooflight.findings.advice import Need
 from rooflight.findings.claims import Turn
@@ -143,7 +143,7 @@ def _fused_ns(subject: Subject, launches: pl.DataFrame, factor: float, kernels: 
     """For so many kernels to move `factor` times the bytes that these launches move."""
     analysis = subject.analysis
     work = analysis.work
-    instances = np.unique(work.instance_of[ints(launches["launch"])])
+    instances = distinct(work.instance_of[ints(launches["launch"])])
     rows = [work.rows[row] for row in ints(work.instances["row"])[instances].tolist()]
     if analysis.device and not analysis.trace.on_cpu and all(row.cost for row in rows):
         size = factor * sum(row.cost.bytes for row in rows if row.cost) / kernels

@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 _NEARLY_FULL = 0.9
 _LEAST_GAIN = 0.05
 _MOST_PLANNED = 12
+# Of the shapes with the most idle time, so many are tried.
+_MOST_TRIED = 250
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ class Remedy:
 
 def tiled_gemms(analysis: Analysis) -> list[TiledGemm]:
     """Every GEMM with a shape and a tile, the most idle time first."""
+    return analysis.once(_tiled_gemms)
+
+
+def _tiled_gemms(analysis: Analysis) -> list[TiledGemm]:
     rows, device = analysis.work.rows, analysis.device
     shapes = {
         at: row.cost.shape
@@ -96,12 +104,14 @@ def remedies(analysis: Analysis, gemms: list[TiledGemm]) -> list[Remedy]:
     from rooflight.gemm.waves import against_stream_k
 
     found, fixed = [], analysis.shortest_kernel_ns
+    partial = (gemm for gemm in gemms if (gemm.waves.utilisation or 1) <= _NEARLY_FULL)
+    gemms = list(islice(partial, _MOST_TRIED))
     rows = [analysis.work.rows[gemm.row] for gemm in gemms]
     if analysis.device is None:
         return []
     good = estimate(Workload(aligned(row.call) for row in rows), analysis.device)
     for at, (gemm, row) in enumerate(zip(gemms, rows, strict=True)):
-        if row.floor is None or (gemm.waves.utilisation or 1) > _NEARLY_FULL:
+        if row.floor is None:
             continue
         mean = gemm.dur_ns / len(gemm.launches)
         best_possible, worth_it = float(good.low_ns[at]), (1 - _LEAST_GAIN) * mean
@@ -120,13 +130,17 @@ def remedies(analysis: Analysis, gemms: list[TiledGemm]) -> list[Remedy]:
     return sorted(found, key=lambda one: len(one.gemm.launches) * one.target_ns - one.gemm.dur_ns)
 
 
+@cache
+def _device_option(name: str) -> str:
+    return shlex.quote(name) if any(device.name == name for device in bundled_devices()) else "FILE"
+
+
 def plan_command(waves: "Waves") -> str:
     request = waves.request
     problem, kernel, name = request.problem, request.source.kernel, request.machine.name
-    bundled = any(device.name == name for device in bundled_devices())
     command = (
         f"rooflight gemm plan {problem.m} {problem.n} {problem.k} "
-        f"--device {shlex.quote(name) if bundled else 'FILE'} --tile {kernel.tile}"
+        f"--device {_device_option(name)} --tile {kernel.tile}"
     )
     for option, value, usual in (
         ("--batch", problem.batch, 1),
@@ -175,7 +189,8 @@ def find(subject: Subject) -> Iterator[Finding]:
         if any(row.family == "gemm" for row in analysis.work.rows):
             raise NotCheckedError("no GEMM with a known tile and grid")
         return
-    unclaimed = [gemm for gemm in gemms if not subject.claims.launches[gemm.launches].any()]
+    claimed = subject.claims.launches
+    unclaimed = [gemm for gemm in gemms if not claimed[gemm.launches].any()]
     if not (found := remedies(analysis, unclaimed)):
         return
     launches = np.concatenate([one.gemm.launches for one in found])

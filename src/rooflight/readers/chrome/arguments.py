@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, overload
 
 import msgspec
@@ -12,6 +13,7 @@ from rooflight.core.opcall import Argument, OpCall, TensorList, Unrecorded
 from rooflight.core.tensor import DType, Tensor
 
 _MAX_RANK = 64
+_LENIENT = json.JSONDecoder(strict=False)
 _FLOAT8 = re.compile(r"float8_e\dm\d[fnuz]{0,4}")
 _SPELLINGS = {
     tensor.FP64: ("double", "float64"),
@@ -36,6 +38,7 @@ _SPELLINGS = {
 _DTYPES = {spelling: dtype for dtype, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
+@lru_cache(maxsize=256)
 def parse_dtype(spelling: str) -> DType | None:
     """A PyTorch type from its C++ or its scalar-type name, such as `c10::Half` or `Half`."""
     name = spelling.lower().replace("c10::", "").replace("torch.", "").replace("struct ", "")
@@ -52,12 +55,13 @@ def _float8_types(types: Any) -> dict[int, str]:
 def _sizes(values: Any) -> tuple[int, ...] | None:
     if not isinstance(values, list) or len(values) > _MAX_RANK:
         return None
-    try:
-        # Other tools rewrite 5 as 5.0 or "5".
-        sizes = tuple(msgspec.convert(values, list[int], strict=False))
-    except msgspec.ValidationError:
-        return None
-    return sizes if all(abs(size) < 2**63 for size in sizes) else None
+    if set(map(type, values)) - {int}:
+        try:
+            # Other tools rewrite 5 as 5.0 or "5".
+            values = msgspec.convert(values, list[int], strict=False)
+        except msgspec.ValidationError:
+            return None
+    return tuple(values) if max(map(abs, values), default=0) < 2**63 else None
 
 
 def _concrete(text: Any) -> Argument:
@@ -131,15 +135,15 @@ class Signatures(Sequence[OpCall]):
         if index not in self._parsed:
             name, text = self._raw[index]
             try:
-                dims, types, strides, values, *extra = json.loads(
-                    f"[{text.decode(errors='replace')}]", strict=False
+                dims, types, strides, values, *extra = _LENIENT.decode(
+                    f"[{text.decode(errors='replace')}]"
                 )
             except (ValueError, RecursionError):
                 return OpCall(name)
             attrs = extra[0] if extra else {}
-            if dtype := parse_dtype(str(attrs.get("dtype"))):
+            if attrs and (dtype := parse_dtype(str(attrs.get("dtype")))):
                 attrs["dtype"] = dtype
-            if float8_types := _float8_types(types):
+            if b"loat8" in text and (float8_types := _float8_types(types)):
                 attrs["float8_types"] = float8_types
             self._parsed[index] = OpCall(name, parse_arguments(dims, types, strides, values), attrs)
         return self._parsed[index]

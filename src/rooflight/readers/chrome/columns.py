@@ -16,7 +16,7 @@ import polars as pl
 from rooflight.core.trace import Direction, Ints, Kind
 from rooflight.readers import names
 from rooflight.readers.chrome.arguments import Signatures
-from rooflight.readers.chrome.events import LAUNCH_KINDS, NULL, TABLES, Args, Event
+from rooflight.readers.chrome.events import LAUNCH_KINDS, NULL, TABLES, Event, GpuArgs, OpArgs
 from rooflight.readers.chrome.stream import Batch
 
 Key = TypeVar("Key", bound=Hashable)
@@ -91,14 +91,17 @@ def _volume(text: bytes) -> int | None:
     return None
 
 
-def _inputs(args: list[Args]) -> list[bytes]:
+def _inputs(args: list[OpArgs]) -> list[bytes]:
     """The input lists of each op, and any collective's facts or stated FLOPs, as JSON values."""
-    dims = "old_dims" if [arg for arg in args if arg.old_dims is not NULL] else "dims"
-    texts = list(map(b",".join, map(attrgetter(dims, "types", "strides", "values"), args)))
-    for index in compress(range(len(args)), map(attrgetter("collective"), args)):
+    is_old, joined = [arg for arg in args if arg.old_dims is not NULL], b",".join
+    texts = [
+        joined((arg.old_dims if is_old else arg.dims, arg.types, arg.strides, arg.values))
+        for arg in args
+    ]
+    for index in compress(range(len(args)), [arg.collective for arg in args]):
         attrs = {name: getattr(args[index], name) for name in _COLLECTIVE_FIELDS}
         texts[index] += b"," + json.dumps(attrs).encode()
-    for index in compress(range(len(args)), map(attrgetter("kernel_flop"), args)):
+    for index in compress(range(len(args)), [arg.kernel_flop for arg in args]):
         texts[index] += b"," + json.dumps({"flops": args[index].kernel_flop}).encode()
     return texts
 
@@ -152,7 +155,12 @@ class _Column:
         return pl.concat(self._series, rechunk=True).alias(name)
 
     def _flush(self) -> None:
-        self._series.append(pl.Series(self._values, dtype=self.dtype, strict=False))
+        values = self._values
+        if values and values[0] == values[-1] and _all_equal(values):
+            first = pl.Series(values[:1], dtype=self.dtype, strict=False)
+            self._series.append(first.new_from_index(0, len(values)))
+        else:
+            self._series.append(pl.Series(values, dtype=self.dtype, strict=False))
         self._values = []
 
 
@@ -212,7 +220,13 @@ class Columns:
 
     def _add_category(self, target: str, category: str, events: list[Event], batch: Batch) -> None:
         if target == "memory":
-            self._add_memory([event for event in events if event.name == "[memory]"])
+            self._add_memory(
+                [
+                    event
+                    for event in events
+                    if event.name == "[memory]" and -_MAX_US < event.ts < _MAX_US
+                ]
+            )
             return
         start = np.fromiter([event.ts for event in events], float, len(events))
         duration = np.fromiter([event.dur for event in events], float, len(events))
@@ -227,7 +241,9 @@ class Columns:
             start_ns = np.array([round(microseconds * 1000) for microseconds in exact])
         is_copy = LAUNCH_KINDS.get(category.lower()) == Kind.COPY
         columns: dict[str, Any] = {
-            "name": self.names.of(map(_copy_name if is_copy else attrgetter("name"), events)),
+            "name": self.names.of(
+                map(_copy_name, events) if is_copy else [event.name for event in events]
+            ),
             "start_ns": start_ns,
             "dur_ns": _nanoseconds(duration),
         }
@@ -248,9 +264,8 @@ class Columns:
             self._collected[target].setdefault(key, _Column(dtype)).extend(values)
 
     def _add_memory(self, events: list[Event]) -> None:
-        events = [event for event in events if abs(event.ts) < _MAX_US]
         columns: dict[str, Any] = {
-            "name": self.names.of([event.name for event in events]),
+            "name": np.full(len(events), self.names["[memory]"], np.int32),
             "start_ns": _nanoseconds(np.array([event.ts for event in events], float)),
             "thread": self._threads_of(events),
         }
@@ -273,29 +288,34 @@ class Columns:
             "signature": self._signatures.of(
                 zip([event.name for event in events], _inputs(args), strict=True)
             ),
-            "external_id": [one.external_id for one in args],
-            "record_id": [one.record_id for one in args],
-            "call_stack": [one.call_stack or None for one in args],
-            "sequence": _signed(list(map(attrgetter("sequence"), args))),
-            "forward_thread": _signed(list(map(attrgetter("forward_thread"), args))),
+            "external_id": [arg.external_id for arg in args],
+            "record_id": [arg.record_id for arg in args],
+            "call_stack": [arg.call_stack or None for arg in args],
+            "sequence": _signed([arg.sequence for arg in args]),
+            "forward_thread": _signed([arg.forward_thread for arg in args]),
         }
 
-    def _shared_columns(self, args: list[Args]) -> dict[str, Any]:
+    def _shared_columns(self, args: list[GpuArgs]) -> dict[str, Any]:
         return {
-            "correlation": [one.correlation for one in args],
-            "external_id": [one.external_id or one.old_external_id for one in args],
+            "correlation": [arg.correlation for arg in args],
+            "external_id": [arg.external_id or arg.old_external_id for arg in args],
             "bytes": [
-                whole_number(size) if (size := one.bytes or one.size) else None for one in args
+                whole_number(size) if (size := arg.bytes or arg.size) else None for arg in args
             ],
-            "grid": self._volumes.of([bytes(one.grid) for one in args]),
-            "block": self._volumes.of([bytes(one.block) for one in args]),
+            "grid": self._volumes_of([arg.grid for arg in args]),
+            "block": self._volumes_of([arg.block for arg in args]),
         }
 
-    def _call_columns(self, args: list[Args]) -> dict[str, Any]:
-        directions = [one.kind and _HIP_DIRECTIONS.get(str(one.kind)) for one in args]
+    def _volumes_of(self, texts: list[msgspec.Raw]) -> np.typing.NDArray[np.int32]:
+        if _all_equal(texts):
+            return np.full(len(texts), self._volumes[bytes(texts[0])], np.int32)
+        return self._volumes.of(map(bytes, texts))
+
+    def _call_columns(self, args: list[GpuArgs]) -> dict[str, Any]:
+        directions = [arg.kind and _HIP_DIRECTIONS.get(str(arg.kind)) for arg in args]
         return {
             **self._shared_columns(args),
-            "kernel": [one.kernel for one in args],
+            "kernel": [arg.kernel for arg in args],
             "direction": directions,
         }
 
@@ -311,10 +331,10 @@ class Columns:
         }
 
     @staticmethod
-    def _sync_columns(args: list[Args]) -> dict[str, Any]:
+    def _sync_columns(args: list[GpuArgs]) -> dict[str, Any]:
         return {
-            "correlation": [one.correlation for one in args],
-            "stream": [whole_number(one.stream) for one in args],
-            "event_stream": [one.event_stream for one in args],
-            "event_correlation": [one.event_correlation for one in args],
+            "correlation": [arg.correlation for arg in args],
+            "stream": [whole_number(arg.stream) for arg in args],
+            "event_stream": [arg.event_stream for arg in args],
+            "event_correlation": [arg.event_correlation for arg in args],
         }

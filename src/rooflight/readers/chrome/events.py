@@ -6,40 +6,28 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import reduce
 from types import GenericAlias
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw, field
+from msgspec.structs import fields
 
 from rooflight.core.trace import Kind
 
 NULL = Raw(b"null")
 
 
-class Args(msgspec.Struct, gc=False, frozen=True):
+class OpArgs(msgspec.Struct, gc=False, frozen=True):
     external_id: int | None = field(default=None, name="External id")
-    dims: Raw = field(default=NULL, name="Input Dims")
+    record_id: int | None = field(default=None, name="Record function id")
+    sequence: Any = field(default=None, name="Sequence number")
+    forward_thread: Any = field(default=None, name="Fwd thread id")
+    values: Raw = field(default=NULL, name="Concrete Inputs")
     types: Raw = field(default=NULL, name="Input type")
     strides: Raw = field(default=NULL, name="Input Strides")
-    values: Raw = field(default=NULL, name="Concrete Inputs")
-    correlation: int | None = None
-    record_id: int | None = field(default=None, name="Record function id")
-    device: Any = None
-    stream: Any = None
-    grid: Raw = NULL
-    block: Raw = NULL
-    kind: Any = None
-    kernel: Any = None
-    bytes: Any = None
-    size: Any = None
-    copy_kind: Any = field(default=None, name="copy kind")
-    source_kind: Any = field(default=None, name="src kind")
-    target_kind: Any = field(default=None, name="dst kind")
-    old_external_id: int | None = field(default=None, name="external id")
+    dims: Raw = field(default=NULL, name="Input Dims")
     old_dims: Raw = field(default=NULL, name="Input dims")
     call_stack: Any = field(default=None, name="Call stack")
-    event_stream: int | None = field(default=None, name="wait_on_stream")
-    event_correlation: int | None = field(default=None, name="wait_on_cuda_event_record_corr_id")
     collective: Any = field(default=None, name="Collective name")
     in_elements: Any = field(default=None, name="In msg nelems")
     out_elements: Any = field(default=None, name="Out msg nelems")
@@ -48,17 +36,50 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     group_ranks: Any = field(default=None, name="Process Group Ranks")
     dtype: Any = None
     kernel_flop: Any = None
-    sequence: Any = field(default=None, name="Sequence number")
-    forward_thread: Any = field(default=None, name="Fwd thread id")
-    memory_bytes: Any = field(default=None, name="Bytes")
-    address: Any = field(default=None, name="Addr")
-    allocated: Any = field(default=None, name="Total Allocated")
+
+
+class GpuArgs(msgspec.Struct, gc=False, frozen=True):
+    """Of launches, runtime calls and syncs."""
+
+    external_id: int | None = field(default=None, name="External id")
+    device: Any = None
+    stream: Any = None
+    kernel: Any = None
+    correlation: int | None = None
+    grid: Raw = NULL
+    block: Raw = NULL
+    kind: Any = None
+    bytes: Any = None
+    size: Any = None
+    copy_kind: Any = field(default=None, name="copy kind")
+    source_kind: Any = field(default=None, name="src kind")
+    target_kind: Any = field(default=None, name="dst kind")
+    old_external_id: int | None = field(default=None, name="external id")
+    event_stream: int | None = field(default=None, name="wait_on_stream")
+    event_correlation: int | None = field(default=None, name="wait_on_cuda_event_record_corr_id")
+
+
+class MemoryArgs(msgspec.Struct, gc=False, frozen=True):
     reserved: Any = field(default=None, name="Total Reserved")
+    allocated: Any = field(default=None, name="Total Allocated")
+    memory_bytes: Any = field(default=None, name="Bytes")
     device_id: Any = field(default=None, name="Device Id")
     device_type: Any = field(default=None, name="Device Type")
+    address: Any = field(default=None, name="Addr")
 
 
-NO_ARGS = Args()
+# For an event whose category is not known yet.
+Args = msgspec.defstruct(
+    "Args",
+    [
+        (info.name, info.type, field(default=info.default, name=info.encode_name))
+        for info in {
+            info.name: info for part in (OpArgs, GpuArgs, MemoryArgs) for info in fields(part)
+        }.values()
+    ],
+    gc=False,
+    frozen=True,
+)
 
 
 class Frame(msgspec.Struct, gc=False):
@@ -70,12 +91,15 @@ class Frame(msgspec.Struct, gc=False):
 
 
 class Event(Frame, gc=False):
-    args: Args = NO_ARGS
+    args: Any = None
 
 
-class AnyEvent(Event, gc=False):
-    cat: str = ""
+def _event_with(args: type, *more: tuple[str, type, object], **options: Any) -> type[Event]:
+    own = [("args", args, args()), *more]
+    return cast("type[Event]", msgspec.defstruct("Event", own, bases=(Event,), gc=False, **options))
 
+
+AnyEvent = _event_with(Args, ("cat", str, ""))
 
 # Kineto's categories for the host's calls into other accelerators' runtimes.
 OTHER_RUNTIMES = (
@@ -99,6 +123,9 @@ TABLES = {
     # Until 2022 these instants had no category.
     **dict.fromkeys(("cpu_instant_event", ""), "memory"),
 }
+_ARGS = {"ops": OpArgs, "memory": MemoryArgs} | dict.fromkeys(
+    ("launches", "calls", "syncs"), GpuArgs
+)
 _MAX_CATEGORIES = 64
 
 
@@ -114,7 +141,7 @@ class EventDecoder:
     """
 
     def __init__(self) -> None:
-        self._general = msgspec.json.Decoder(list[AnyEvent], strict=False)
+        self._general = msgspec.json.Decoder(GenericAlias(list, AnyEvent), strict=False)
         self._category_of: dict[type, str] = {}
         self._by_category: msgspec.json.Decoder[list[Any]] | None = None
 
@@ -135,11 +162,12 @@ class EventDecoder:
         if not categories or len(categories) + len(self._category_of) > _MAX_CATEGORIES:
             return
         for category in categories:
-            table = TABLES.get(category.lower())
-            base = Frame if table == "frames" else Event if table else msgspec.Struct
-            struct = msgspec.defstruct(
-                "Tagged", [], bases=(base,), tag_field="cat", tag=category, gc=False
-            )
+            table, tag = TABLES.get(category.lower()), {"tag_field": "cat", "tag": category}
+            if table in _ARGS:
+                struct: type = _event_with(_ARGS[table], **tag)
+            else:
+                base = Frame if table else msgspec.Struct
+                struct = msgspec.defstruct("Event", [], bases=(base,), gc=False, **tag)  # type: ignore[arg-type]
             self._category_of[struct] = category
         union = reduce(operator.or_, [_Unmet, *self._category_of])
         self._by_category = msgspec.json.Decoder(GenericAlias(list, union), strict=False)

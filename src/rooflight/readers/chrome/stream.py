@@ -251,7 +251,7 @@ class EventStream:
         return Batch(self._decoder.decode(text), text)
 
     @staticmethod
-    def _decode_one(text: bytes) -> AnyEvent | None:
+    def _decode_one(text: bytes) -> Event | None:
         try:
             return _EVENT.decode(text)
         except _UNDECODABLE:

@@ -45,12 +45,12 @@ def align_clocks(
     """`launches` are in order of start, and `proof` has the proving call of each."""
     start, notices = ints(launches["start_ns"]).copy(), []
     usable = (ints(launches["call"]) >= 0) & ~out_of_order(launches, calls)
-    clocks = launches.with_row_index("row").group_by("process", "device", maintain_order=True)
-    for _, device, own in clocks.agg("row").rows():
-        rows = np.array(own)
+    timed = launches.select("process", "device", "start_ns", "dur_ns", "call").with_row_index("row")
+    for (_, device), own in timed.partition_by("process", "device", as_dict=True).items():
+        rows = ints(own["row"])
         if not usable[rows].any():
             continue
-        evidence = _gather(launches[rows], calls, proof[rows], usable[rows])
+        evidence = _gather(own, calls, proof[rows], usable[rows])
         if (shift := _correction(evidence, start[rows])).any():
             start[rows] += shift
             notices.append(_notice(device, shift))

@@ -71,8 +71,12 @@ def _silent_ops(
         return np.zeros(0, np.int64)
     launched = np.zeros(len(start) + 1, np.bool_)
     launched[follow(ints(trace.calls["op"]), linked)] = True
-    ops = trace.ops.with_columns(outside=outside, launched=launched[:-1]).filter(own)
+    ops = trace.ops.select("name", "signature", "thread", "start_ns")
+    ops = ops.with_columns(outside=outside, launched=launched[:-1]).filter(own)
     is_outside, signature = pl.col("outside"), pl.col("signature")
+    # Only what launched work at least once can be missed.
+    launching = ops["name"].filter(ops["launched"]).unique().implode()
+    ops = ops.filter(pl.col("name").is_in(launching) | signature.is_null())
     usually = pl.col("launched").filter(~is_outside).mean() >= _USUALLY
     matrix = ops.filter(pl.col("name").str.contains(_MATRIX_OP)).filter(usually.over("name"))
     # The same op may also run on the CPU, but not in the same company.

@@ -11,7 +11,11 @@ _WAITED_NS = 50_000
 
 def proving_calls(launches: pl.DataFrame, calls: pl.DataFrame) -> Ints:
     """For each launch, the first call to return that must have waited for it, or -1."""
-    linked = launches.with_row_index("row").filter(pl.col("call").is_not_null())
+    linked = (
+        launches.select("call", "process", "device", "stream", "direction")
+        .with_row_index("row")
+        .filter(pl.col("call").is_not_null())
+    )
     start, end = bounds(calls)
     issued = np.maximum(end, start + 1)
     proofs = _proofs(linked, calls)

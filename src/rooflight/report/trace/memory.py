@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rooflight.analysis.analysis import Analysis
-from rooflight.analysis.model.marks import innermost_at, matching
+from rooflight.analysis.model.marks import innermost_at
 from rooflight.analysis.model.memory import Memory
 from rooflight.analysis.model.stages import Stage
 from rooflight.core import intervals
@@ -20,12 +20,12 @@ def _origins(analysis: Analysis, events: pl.DataFrame) -> pl.DataFrame:
     """Where each event came from. Its op is the one that the user called, not `aten::empty`."""
     ops, marks, modules = analysis.trace.ops, analysis.marks, analysis.modules
     thread, times = ints(events["thread"]), ints(events["start_ns"])
-    inner = innermost_at(ops, thread, times)
+    inner = innermost_at(analysis.trace.op_nest, thread, times)
     inner = intervals.nearest_ancestor(inner, marks.parent, ~mask(ops["is_range"]))
-    operators = matching(ops["name"], r"^\w+::\w+$") & ~marks.is_backward
+    operators = analysis.trace.op_nest.matching(r"^\w+::\w+$") & ~marks.is_backward
     outer = intervals.outermost_ancestor(inner, marks.parent, operators)
     op = references(np.where(outer >= 0, outer, inner))
-    lines = analysis.sources.lines_in(innermost_at(analysis.trace.frames, thread, times))
+    lines = analysis.sources.lines_in(innermost_at(analysis.trace.frame_nest, thread, times))
     module = follow(modules.of_instance, modules.instance_at(thread, times))
     return pl.DataFrame(
         {

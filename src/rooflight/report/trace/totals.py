@@ -1,6 +1,7 @@
 """The totals and the time budget, as the report's JSON gives them."""
 
 from collections.abc import Callable, Iterable
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -31,13 +32,13 @@ _PROBABLY = {
     Sign.HELD_UP: "GPU work that is not in the file, such as another process's or records that "
     "were dropped: kernels that were already queued do not start",
 }
+_CAUSES = [cause.key for cause in Cause]
 
 
 def budget_json(ns_by_cause: Iterable[float]) -> Budget:
     # Means over devices are not whole nanoseconds; more digits keep the sum exact.
-    return {
-        cause.key: round(float(ns) / 1000, 6) for cause, ns in zip(Cause, ns_by_cause, strict=True)
-    }
+    times = (round(float(ns) / 1000, 6) if ns else 0.0 for ns in ns_by_cause)
+    return dict(zip(_CAUSES, times, strict=True))
 
 
 def unexplained_json(analysis: Analysis) -> list[UnexplainedEntry]:
@@ -54,13 +55,16 @@ def unexplained_json(analysis: Analysis) -> list[UnexplainedEntry]:
 
 
 def _busy_ns(launches: pl.DataFrame) -> int:
-    return sum(intervals.covered_ns(*bounds(part)) for part in launches.partition_by("device"))
+    parts = launches.select("device", "start_ns", "dur_ns").partition_by("device")
+    return sum(intervals.covered_ns(*bounds(part)) for part in parts)
 
 
 def _launch_totals(launches: pl.DataFrame) -> LaunchTotals:
     """As the file states them: with the time that kernels waited for their predecessors."""
     wait = pl.col("wait_ns").fill_null(0)
-    launches = launches.with_columns(pl.col("start_ns") - wait, pl.col("dur_ns") + wait)
+    launches = launches.select(
+        "device", "kind", "activity", pl.col("start_ns") - wait, pl.col("dur_ns") + wait
+    )
     kernels = launches.filter(pl.col("kind") == Kind.KERNEL)
     return {
         "kernels": kernels.height,
@@ -119,19 +123,18 @@ def steps_json(analysis: Analysis) -> list[StepEntry]:
     window, steps = analysis.window, analysis.trace.steps
     budgets = analysis.budget.by_part_ns(len(window.edges) - 1)
     launches = np.bincount(ints(analysis.trace.launches["step"]) + 1, minlength=steps.height + 1)
-    numbers = step_numbers(steps)
-    return [
-        {
-            "number": int(numbers[row]),
-            "name": steps["name"][row],
-            "phase": steps["phase"][row],
-            "partial": bool(window.partial[part]),
-            "typical": bool(analysis.typical.parts[part]),
-            "launches": int(launches[row + 1]),
-            "host_us": us(steps["dur_ns"][row]),
-            "start_us": us(window.edges[part] - window.start_ns),
-            "window_us": us(window.edges[part + 1] - window.edges[part]),
-            "budget": budget_json(budgets[part]),
-        }
-        for part, row in enumerate(window.steps.tolist())
-    ]
+    rows, count = window.steps, len(window.steps)
+    columns = {
+        "number": step_numbers(steps)[rows].tolist(),
+        "name": steps["name"].gather(rows).to_list(),
+        "phase": steps["phase"].gather(rows).to_list(),
+        "partial": window.partial[:count].tolist(),
+        "typical": analysis.typical.parts[:count].tolist(),
+        "launches": launches[rows + 1].tolist(),
+        "host_us": (ints(steps["dur_ns"])[rows] / 1000).tolist(),
+        "start_us": ((window.edges[:count] - window.start_ns) / 1000).tolist(),
+        "window_us": (np.diff(window.edges)[:count] / 1000).tolist(),
+        "budget": map(budget_json, budgets[:count].tolist()),
+    }
+    entries = zip(*columns.values(), strict=True)
+    return cast("list[StepEntry]", [dict(zip(columns, entry, strict=True)) for entry in entries])
