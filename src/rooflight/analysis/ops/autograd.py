@@ -3,14 +3,16 @@
 import numpy as np
 import polars as pl
 
-from rooflight.core.trace import Ints, ints
+from rooflight.analysis.ops.settings import op_names
+from rooflight.core.trace import Ints, Trace, ints
 from rooflight.costs.registry import find_model
 
 
-def forward_ops(ops: pl.DataFrame) -> Ints:
+def forward_ops(trace: Trace) -> Ints:
     """For each backward op whose model asks, the row of its forward op; -1 for the rest."""
+    ops = trace.ops
     forward = np.full(ops.height, -1)
-    models = {name: model for name in ops["name"].unique() if (model := find_model(name))}
+    models = {name: model for name in op_names(trace) if (model := find_model(name))}
     asking = [name for name, model in models.items() if model.uses_forward]
     if not asking:
         return forward

@@ -27,7 +27,7 @@ class OpContext:
             after = first + np.searchsorted(start[first:stop], end[first:stop])
             self._stop[first:stop] = np.maximum(after, self._stop[first:stop])
         self._outer = _callers(trace.ops)
-        self._forward = forward_ops(trace.ops)
+        self._forward = forward_ops(trace)
         self._backward = np.full(len(start), -1)
         nodes = np.flatnonzero(self._forward >= 0)
         self._backward[self._forward[nodes]] = nodes

@@ -1,6 +1,7 @@
 """The few constants of a trace that the replay needs, each a typical value over the whole file."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -88,9 +89,10 @@ def measure_latencies(trace: Trace, waits: Waits) -> Latencies:
 
 def _awaited_until(trace: Trace, waits: Waits) -> Ints:
     """For each call, the recorded end of the work that it waits for, or -1."""
-    launch_end, done = bounds(trace.launches)[1].tolist(), np.full(trace.calls.height, -1)
-    for call, launches in waits.of_call.items():
-        done[call] = max((launch_end[launch] for launch in launches), default=-1)
+    done = np.full(trace.calls.height, -1)
+    calls = np.repeat(np.fromiter(waits.of_call, np.int64), list(map(len, waits.of_call.values())))
+    launches = np.fromiter(chain.from_iterable(waits.of_call.values()), np.int64)
+    np.maximum.at(done, calls, bounds(trace.launches)[1][launches])
     return done
 
 

@@ -74,7 +74,8 @@ def _spans(
                 window.own_starts,
                 [opening],
             ]
-        ).clip(window.start_ns, window.end_ns)
+        ).clip(window.start_ns, window.end_ns),
+        kind="stable",  # which is quick on parts that are in order
     )
     edges = edges[np.append(True, np.diff(edges) > 0)]
     times = edges[:-1]
@@ -95,8 +96,8 @@ def _spans(
     waiting = waiting[times[waiting] < np.maximum(window.own_starts[part[waiting]], opening)]
     cause[waiting] = np.where(times[waiting] < opening, Cause.EARLIER_WORK, Cause.UNSELECTED_WORK)
     call[waiting] = -1
-    changes = np.diff(np.stack([cause, call, part]), axis=1, prepend=-2).any(axis=0)
-    firsts = np.flatnonzero(changes)
+    changes = (cause[1:] != cause[:-1]) | (call[1:] != call[:-1]) | (part[1:] != part[:-1])
+    firsts = np.flatnonzero(np.append(True, changes)[: len(times)])
     return pl.DataFrame(
         {
             "start_ns": times[firsts],

@@ -18,9 +18,10 @@ def opening_waits(trace: Trace) -> dict[int, int]:
     """For each device that was busy with unseen work, the time at which that ended."""
     if not (trace.has_timeline and trace.calls.height) or (trace.launches["kind"] == Kind.OP).any():
         return {}
+    timed = trace.launches.select("device", "stream", "call", "bytes", "start_ns", "dur_ns")
     ends = {
         int(device): _end_of_wait(trace, launches)
-        for (device,), launches in trace.launches.partition_by("device", as_dict=True).items()
+        for (device,), launches in timed.partition_by("device", as_dict=True).items()
     }
     return {device: end for device, end in ends.items() if end}
 
@@ -38,7 +39,7 @@ def _end_of_wait(trace: Trace, launches: pl.DataFrame) -> int:
     syncs &= np.arange(calls.height) < ints(own["call"]).min(initial=calls.height)
     since = np.append(asked, call_start[syncs])
     until = np.append(started, call_end[syncs])
-    start, end = bounds(launches)
+    start, end = bounds(launches.filter(pl.col("start_ns") <= until.max(initial=0)))
     seen = intervals.covered_before(start, end, until)
     wait = until - since
     began = follow(bounds(trace.steps)[0], np.zeros(1, np.int64)).clip(0)[0]

@@ -49,7 +49,11 @@ def find(subject: Subject) -> Iterator[Finding]:
     best = estimate(Workload(map(_at_its_best, rows)), device)
     calls = np.bincount(row_of[candidates], minlength=len(rows))
     taken = np.bincount(row_of[candidates], recorded[candidates], len(rows))
-    excess = np.where(taken > calls * best.slow_from_ns, taken - calls * best.ns, 0)
+    # An estimate may lie below the floor where the device's figures are off.
+    floor = np.array([row.floor.ns if row.floor else 0.0 for row in rows])
+    excess = np.where(
+        taken > calls * np.maximum(best.slow_from_ns, floor), taken - calls * best.ns, 0
+    )
     by_op: dict[str, list[int]] = defaultdict(list)
     for row in np.argsort(-excess, kind="stable")[: np.count_nonzero(excess)].tolist():
         by_op[rows[row].name].append(row)

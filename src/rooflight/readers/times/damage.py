@@ -38,6 +38,9 @@ def drop_unstamped(
 
 def clip_overruns(launches: pl.DataFrame, deadline: Ints) -> tuple[pl.DataFrame, list[Notice]]:
     """Shorten a launch that outlasts several later ones on its stream, or its deadline."""
+    starts, ends = bounds(launches)
+    if (ends[:-1] - starts[1:] <= _REAL_OVERLAP_NS).all() and (ends <= deadline).all():
+        return launches, []
     start = pl.col("start_ns")
     end, following = start + pl.col("dur_ns"), pl.col("following")
     outlasts = [end > end.shift(-ahead).over(STREAM) for ahead in range(1, 5)]

@@ -7,7 +7,7 @@ from rooflight.core.text import counted, format_share, shorten
 from rooflight.report import markdown
 from rooflight.report.diff import terminal
 from rooflight.report.diff.document import summed
-from rooflight.report.diff.labels import cause_label, side_label, signed_share
+from rooflight.report.diff.labels import cause_label, outcome_note, side_label, signed_share
 from rooflight.report.markdown import code, prose, text
 from rooflight.report.trace.markdown import LONGEST_NAME
 
@@ -26,6 +26,8 @@ def diff_markdown(document: DiffDocument, check: Check | None = None) -> str:
         f"**{prose(document['verdict'])}**",
         _check(check, document["change_share"]),
         markdown.warnings(document["warnings"]),
+        _findings(document),
+        _new_findings(document),
         *(
             (_causes(document), _step_rows(document))
             if per_step
@@ -41,6 +43,27 @@ def _check(check: Check | None, share: float | None) -> str:
     outcome, side = ("Passed", "within") if check["passed"] else ("Failed", "above")
     limit = f"{check['fail_above_percent']:g}%"
     return f"**{outcome}:** a change of {signed_share(share)} is {side} the limit of {limit}."
+
+
+def _findings(document: DiffDocument) -> str:
+    rows = [
+        [
+            prose(finding["title"]),
+            terminal.gain_cell(finding["predicted_us"]),
+            terminal.gain_cell(finding["remaining_us"]),
+            f"**{finding['status']}** {prose(outcome_note(finding))}".strip(),
+        ]
+        for finding in document["findings"]
+    ]
+    return markdown.table(("Findings of BEFORE", "Predicted", "Remaining", "Now"), rows, "< > > <")
+
+
+def _new_findings(document: DiffDocument) -> str:
+    rows = [
+        [prose(finding["title"]), terminal.gain_cell(finding["saving_us"])]
+        for finding in document["new_findings"]
+    ]
+    return markdown.table(("Listed only for AFTER", "Predicted"), rows, "< >")
 
 
 def _times(title: str, rows: Sequence[tuple[str, Times]]) -> str:

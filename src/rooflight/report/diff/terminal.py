@@ -43,7 +43,7 @@ def _time(us: float) -> str:
 def _block(header: list[str], rows: list[list[str]]) -> list[str]:
     """The columns have least widths, so that the tables of one diff line up."""
     body = [[f"  {label}", *cells] for label, *cells in rows]
-    label = max(width() - 2 - 10 * max(len(header) - 1, 3), 1)
+    label = max(width() - 10 * max(len(header) - 1, 3), 1)
     return table([header, *body], f"<{label}~" + " >9" * (len(header) - 1), gap=1)
 
 
@@ -63,7 +63,7 @@ def time_cells(part: Times) -> list[str]:
     return [_time(part["before_us"]), _time(part["after_us"]), format_change(part["change_us"])]
 
 
-def _gain(us: float | None) -> str:
+def gain_cell(us: float | None) -> str:
     return "-" if us is None else _time(us)
 
 
@@ -73,7 +73,12 @@ def _findings(document: DiffDocument) -> list[str]:
     if not shown:
         return []
     rows = [
-        [row["title"], _gain(row["predicted_us"]), _gain(row["remaining_us"]), row["status"]]
+        [
+            row["title"],
+            gain_cell(row["predicted_us"]),
+            gain_cell(row["remaining_us"]),
+            row["status"],
+        ]
         for row in shown
     ]
     header, *body = _block(["Findings of BEFORE", "predicted", "remaining", "now"], rows)
@@ -91,7 +96,7 @@ def _findings(document: DiffDocument) -> list[str]:
 
 def _new_findings(document: DiffDocument) -> list[str]:
     findings = document["new_findings"]
-    rows = [[row["title"], _gain(row["saving_us"])] for row in findings[:_TOP_NEW]]
+    rows = [[row["title"], gain_cell(row["saving_us"])] for row in findings[:_TOP_NEW]]
     if rest := findings[_TOP_NEW:]:
         rows.append([counted(len(rest), "other"), ""])
     return _block(["Listed only for AFTER", "predicted"], rows) if rows else []

@@ -26,6 +26,7 @@ _OPS: Schema = {
     "typical_us": pl.Float64,
     "collective": pl.String,
     "wait_us": pl.Float64,
+    "from_config": pl.String,
 }
 _FINDINGS: Schema = {
     **dict.fromkeys(("rule", "title"), pl.String),

@@ -37,7 +37,7 @@ _CAUSES = [cause.key for cause in Cause]
 
 def budget_json(ns_by_cause: Iterable[float]) -> Budget:
     # Means over devices are not whole nanoseconds; more digits keep the sum exact.
-    times = (round(float(ns) / 1000, 6) if ns else 0.0 for ns in ns_by_cause)
+    times = (round(float(ns) / 1000, 6) for ns in ns_by_cause)
     return dict(zip(_CAUSES, times, strict=True))
 
 
@@ -122,6 +122,7 @@ def devices_json(analysis: Analysis) -> list[DeviceTotals]:
 def steps_json(analysis: Analysis) -> list[StepEntry]:
     window, steps = analysis.window, analysis.trace.steps
     budgets = analysis.budget.by_part_ns(len(window.edges) - 1)
+    budgets = np.round(budgets / 1000, 6)
     launches = np.bincount(ints(analysis.trace.launches["step"]) + 1, minlength=steps.height + 1)
     rows, count = window.steps, len(window.steps)
     columns = {
@@ -134,7 +135,7 @@ def steps_json(analysis: Analysis) -> list[StepEntry]:
         "host_us": (ints(steps["dur_ns"])[rows] / 1000).tolist(),
         "start_us": ((window.edges[:count] - window.start_ns) / 1000).tolist(),
         "window_us": (np.diff(window.edges)[:count] / 1000).tolist(),
-        "budget": map(budget_json, budgets[:count].tolist()),
+        "budget": (dict(zip(_CAUSES, row, strict=True)) for row in budgets[:count].tolist()),
     }
     entries = zip(*columns.values(), strict=True)
     return cast("list[StepEntry]", [dict(zip(columns, entry, strict=True)) for entry in entries])
