@@ -131,7 +131,7 @@ def encode_json(document: object, *, indent: int = 1) -> str:
 def encode_large_json(document: object) -> str:
     """For a document with a row a shape or a step, which the standard encoder is slow to indent."""
     with contextlib.suppress(UnicodeEncodeError):  # a file name that is not valid Unicode
-        quick = msgspec.json.format(msgspec.json.encode(document, enc_hook=float), indent=1)
+        quick = msgspec.json.format(msgspec.json.encode(document, enc_hook=float), indent=2)
         if quick.isascii():
             return quick.decode() + "\n"
-    return encode_json(document)
+    return encode_json(document, indent=2)
