@@ -48,6 +48,8 @@ class Report(BaseReport[ReportDocument]):
 
     def _build_document(self) -> ReportDocument:
         require_working_polars()
+        # Its replay is large and short-lived, so it goes before the ranking's results pile up.
+        _ = self._analysis.accuracy
         return build_document(self._analysis, self._ranking)
 
     @property

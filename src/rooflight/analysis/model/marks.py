@@ -25,6 +25,8 @@ class Marks:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self.parent = trace.op_nest.parent
+        # -1 for each op, without the memory.
+        self._no_ops: Ints = np.broadcast_to(np.int64(-1), len(self.parent))
 
     @cached_property
     def frames(self) -> pl.DataFrame:
@@ -53,7 +55,7 @@ class Marks:
     def backward_around(self) -> Ints:
         """For each op, the innermost backward op that it is or lies in, or -1."""
         if not self.is_backward.any():
-            return np.full(len(self.parent), -1)
+            return self._no_ops
         rows = np.arange(len(self.parent))
         return intervals.nearest_ancestor(rows, self.parent, self.is_backward)
 
@@ -71,6 +73,8 @@ class Marks:
     @cached_property
     def forward_op(self) -> Ints:
         """For each backward op, the op that made its node, or -1."""
+        if not (self.is_backward.any() and self.is_numbered.any()):
+            return self._no_ops
         found = np.full(len(self.parent), -1)
         nodes = self._with_process(self.is_backward).filter(pl.col("sequence") >= 0)
         makers = self._makers.select("process", "sequence", maker="row", on="thread", at="start_ns")

@@ -129,7 +129,7 @@ def measure_throughput(load: Load, step_ns: float) -> Throughput:
 
 def count_tokens(trace: Trace, work: Work, load: Load) -> int | None:
     """Over the typical steps: as a serving engine states them, or as the model embeds them."""
-    launches = trace.launches[load.launches]
+    launches = trace.launches.select("call", "op")[load.launches]
     if trace.steps["phase"].count():
         batches = Batches(trace)
         passes = distinct(batches.of_calls(ints(launches["call"].drop_nulls().unique())))

@@ -21,7 +21,7 @@ class Run(NamedTuple):
     number: int
     lane: int
     # Slots of `Program`: the runs, the fixed ends, then the carried streams.
-    awaited: list[int]
+    awaited: tuple[int, ...]
     stream: int
     inferred: bool
     # It starts with a kernel; it is one kernel that fills the device.
@@ -32,7 +32,7 @@ class Run(NamedTuple):
 class Sync(NamedTuple):
     number: int
     lane: int
-    awaited: list[int]
+    awaited: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def split_into_runs(
     slots = zip(awaited, np.append(run_of, -1)[position[awaited]].tolist(), strict=True)
     slot = dict(slots) | slot
     items: list[Run | Sync] = [
-        Sync(number, on_lane, [slot[launch] for launch in waits.of_call[call]])
+        Sync(number, on_lane, tuple(map(slot.__getitem__, waits.of_call[call])))
         for number, (call, on_lane) in enumerate(
             zip(syncs.tolist(), sync_lane.tolist(), strict=True)
         )
@@ -98,7 +98,7 @@ def split_into_runs(
         Run(
             number,
             on_lane,
-            [slot[other] for other in waits.of_launch.get(launch, ())],
+            tuple(map(slot.__getitem__, waits.of_launch.get(launch, ()))),
             on_stream,
             launch in waits.inferred,
             needs_room,

@@ -140,23 +140,32 @@ class Simulation:
         offsets, shifts = [0.0] * len(most_lead), [0.0] * len(most_lead)
         free, blocked = state.free.tolist(), state.shift.tolist()
         ends = offsets + program.fixed_ends + [free[stream] for stream in program.carried_streams]
+        filled = [state.filled[device] for device in program.device_of_stream]
+        # This loop is most of a replay's time, and `max` takes several times as long as an `if`.
         for item in program.items:
-            number, shift = item.number, blocked[item.lane]
-            done = max([ends[slot] for slot in item.awaited]) if item.awaited else LONG_AGO
-            if isinstance(item, Run):
-                ready, busy = free[item.stream], state.filled[program.device_of_stream[item.stream]]
-                if inferred_waits or not item.inferred:
-                    ready = max(ready, done + signal)
-                if busy and item.needs_room:
+            number, shift, done = item.number, blocked[item.lane], LONG_AGO
+            if awaited := item.awaited:
+                done = (
+                    ends[awaited[0]] if len(awaited) == 1 else max(map(ends.__getitem__, awaited))
+                )
+            if type(item) is Run:
+                _, _, _, stream, inferred, needs_room, fills = item
+                ready, busy = free[stream], filled[stream]
+                if (inferred_waits or not inferred) and done + signal > ready:
+                    ready = done + signal
+                if busy and needs_room:
                     wanted = max(ready, edited.first_ready[number] + shift)
-                    _, until, stream = busy[bisect_right(busy, (wanted,)) - 1]
-                    if busy[0][0] < wanted < until and stream != item.stream:
-                        ready = until
-                offsets[number], shifts[number] = ready - totals[number], shift
-                reach = max(offsets[number], most_lead[number] + shift)
-                ends[number] = free[item.stream] = reach + totals[number + 1]
-                if item.fills:
-                    insort(busy, (reach + totals[number], ends[number], item.stream))
+                    latest = busy[-1]
+                    if latest[0] >= wanted:
+                        latest = busy[bisect_right(busy, (wanted,)) - 1]
+                    if busy[0][0] < wanted < latest[1] and latest[2] != stream:
+                        ready = latest[1]
+                offset, lead = ready - totals[number], most_lead[number] + shift
+                offsets[number], shifts[number] = offset, shift
+                reach = lead if lead > offset else offset
+                ends[number] = free[stream] = reach + totals[number + 1]
+                if fills:
+                    insort(busy, (reach + totals[number], ends[number], stream))
             elif not edited.unblocked[number]:
                 called = at[number] + shift
                 back = done + self._returns[number] if done > called else called

@@ -102,8 +102,8 @@ def _spans(
         {
             "start_ns": times[firsts],
             "end_ns": edges[np.append(firsts, len(times))[1:]],
-            "cause": cause[firsts],
-            "call": call[firsts],
-            "part": part[firsts],
+            "cause": cause[firsts].astype(np.int8),
+            "call": call[firsts].astype(np.int32),
+            "part": part[firsts].astype(np.int32),
         }
     )

@@ -48,7 +48,7 @@ class Lanes:
 
 def has_most_calls(trace: Trace) -> bool:
     """With many calls missing, a quiet host may have been launching all along."""
-    calls = trace.launches.filter(~trace.launches["earlier"])["call"]
+    calls = trace.launches["call"].filter(~trace.launches["earlier"])
     return calls.count() > calls.null_count()
 
 

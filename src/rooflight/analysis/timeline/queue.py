@@ -16,15 +16,12 @@ def waits_for_room(trace: Trace) -> Mask:
 def time_waiting_for_room(trace: Trace) -> Ints:
     """For each call, how much of its end was such a wait."""
     waited = np.zeros(trace.calls.height, np.int64)
-    issued = (
-        trace.launches.select("call", done=pl.col("start_ns") + pl.col("dur_ns"))
-        .drop_nulls("call")
-        .group_by("call")
-        .agg(nodes=pl.len(), done=pl.col("done").max())
-        .sort("call")
-    )
-    issued = issued.filter(~trace.calls["blocking"].gather(issued["call"]))
-    call, nodes, done = (ints(issued[name]) for name in ("call", "nodes", "done"))
+    linked = trace.launches.select("call", done=pl.col("start_ns") + pl.col("dur_ns"))
+    of_launch, ends = (ints(column) for column in linked.drop_nulls("call"))
+    nodes, done = np.bincount(of_launch, minlength=len(waited)), np.full(len(waited), -(2**63))
+    np.maximum.at(done, of_launch, ends)
+    call = np.flatnonzero((nodes > 0) & ~mask(trace.calls["blocking"]))
+    nodes, done = nodes[call], done[call]
     start, end = (times[call] for times in bounds(trace.calls))
     duration, is_graph = end - start, mask(trace.calls["role"] == Role.GRAPH_LAUNCH)[call]
     by_end = np.argsort(done, kind="stable")

@@ -58,7 +58,11 @@ class Sources:
     @cached_property
     def place(self) -> pl.Series:
         """The best that is known of where a call was made. Never null."""
-        return self.line.fill_null(without_counter(self.op)).fill_null(self._trace.calls["name"])
+        names = self.op.drop_nulls().unique()
+        op = self.op.replace_strict(
+            names, without_counter(names), default=None, return_dtype=pl.String
+        )
+        return self.line.fill_null(op).fill_null(self._trace.calls["name"])
 
     def lines_in(self, frames: Ints) -> pl.Series:
         """The same as `line`, for rows of the frames."""

@@ -130,7 +130,8 @@ def _in_tools(trace: Trace) -> pl.DataFrame:
 
 def _slow_launches(trace: Trace) -> pl.DataFrame:
     """The first launch of a kernel loads its module, inside the call."""
-    launches = trace.launches.filter(pl.col("call").is_not_null(), pl.col("kind") != Kind.OP)
+    launches = trace.launches.select("name", "call", "kind")
+    launches = launches.filter(pl.col("call").is_not_null(), pl.col("kind") != Kind.OP)
     launches = launches.sort("call").with_columns(is_first=pl.col("name").is_first_distinct())
     launches = launches.unique("call", keep="first", maintain_order=True)
     call = ints(launches["call"])

@@ -134,7 +134,9 @@ def _op_kernels(analysis: Analysis) -> list[OpKernel]:
     work = analysis.work
     launches = analysis.trace.launches.select("name", "dur_ns", row=work.row_of)
     launches = launches.filter(analysis.typical.launches, pl.col("row") >= 0)
-    each = launches.group_by("row", "name").agg(pl.col("dur_ns").sum(), count=pl.len())
+    each = launches.group_by("row", pl.col("name").cast(pl.Categorical)).agg(
+        pl.col("dur_ns").sum(), count=pl.len()
+    )
     each = each.with_columns(several=pl.len().over("row") > 1).sort("row", "name")
     return [
         {"op_row": row, "kernel": name, "launches": count, "gpu_us": us(ns)}

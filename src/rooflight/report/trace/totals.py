@@ -32,6 +32,7 @@ _PROBABLY = {
     Sign.HELD_UP: "GPU work that is not in the file, such as another process's or records that "
     "were dropped: kernels that were already queued do not start",
 }
+_TOTALLED = ("device", "kind", "activity", "start_ns", "dur_ns", "wait_ns")
 _CAUSES = [cause.key for cause in Cause]
 
 
@@ -92,7 +93,7 @@ def totals_json(analysis: Analysis) -> Totals:
 
     earlier = launches.filter(window.selected & mask(launches["earlier"]))
     return {
-        **_launch_totals(launches.filter(window.selected)),
+        **_launch_totals(launches.select(_TOTALLED).filter(window.selected)),
         "earlier_launches": earlier.height,
         "earlier_us": _launch_totals(earlier)["launch_us"],
         "window_us": us(window.length_ns),
@@ -107,7 +108,7 @@ def totals_json(analysis: Analysis) -> Totals:
 
 
 def devices_json(analysis: Analysis) -> list[DeviceTotals]:
-    launches = analysis.trace.launches.filter(analysis.window.selected)
+    launches = analysis.trace.launches.select(_TOTALLED).filter(analysis.window.selected)
     return [
         {
             "id": device,
