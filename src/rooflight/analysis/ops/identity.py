@@ -8,6 +8,8 @@ from rooflight.core.trace import Ints, ints
 
 def first_equal(lines: pl.DataFrame) -> Ints:
     """For each line, the first that equals it in every column. Nulls equal each other."""
+    # Grouping by several columns copies every key, and kernels' names are long.
+    lines = lines.with_columns(pl.col(pl.String).cast(pl.Categorical))
     first = pl.col("line").first().over(lines.columns)
     return ints(lines.with_row_index("line").select(first).to_series())
 

@@ -78,10 +78,13 @@ def _with_arithmetic(subject: Subject) -> pl.DataFrame:
     """The launches of matrix ops, each with "fp32", "tf32", "narrow" or null."""
     rows = subject.analysis.work.rows
     matrix = subject.kernels.filter(pl.col("family").is_in(_FAMILIES))
-    pairs = matrix.select("row", "name").unique()
+    # Joining on two columns copies every key, and kernels' names are long.
+    keys = matrix.select("row", pl.col("name").cast(pl.Categorical))
+    pairs = keys.unique()
     kinds = [_arithmetic(rows[row], name) for row, name in pairs.iter_rows()]
     pairs = pairs.with_columns(arithmetic=pl.Series(kinds, dtype=pl.String))
-    return matrix.join(pairs, on=["row", "name"], maintain_order="left")
+    found = keys.join(pairs, on=["row", "name"], how="left", maintain_order="left")
+    return matrix.with_columns(found["arithmetic"])
 
 
 def _arithmetic(row: Row, kernel: str) -> str | None:

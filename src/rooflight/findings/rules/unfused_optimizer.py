@@ -109,6 +109,8 @@ def _by_functors(subject: Subject) -> Iterator[tuple[str, pl.DataFrame]]:
         for term, pattern in _FUNCTORS.items()
     )
     listed = name.str.contains(_FOREACH_KERNEL) & ~name.str.contains(_BEFORE_THE_UPDATE)
+    if not free.select(pl.col("name").unique()).filter(listed).height:
+        return
     free = free.sort("device", "stream", maintain_order=True).with_columns(is_foreach=listed)
     free = free.with_columns(term=term, run=pl.struct("device", "stream", "is_foreach").rle_id())
     for launches in free.filter("is_foreach").partition_by("run", maintain_order=True):
