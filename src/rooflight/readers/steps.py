@@ -27,6 +27,7 @@ def find_steps(ops: pl.DataFrame) -> pl.DataFrame:
 def _phases(steps: pl.DataFrame, annotations: pl.DataFrame) -> pl.Series:
     """From the engine's annotations, which may lie within a `ProfilerStep`."""
     seen: list[set[str]] = [set() for _ in range(steps.height)]
+    annotations = annotations.filter(~pl.col("name").str.contains(PROFILER_STEP))
     owners = step_at(steps, ints(annotations["start_ns"]))
     for row in np.flatnonzero(owners >= 0).tolist():
         if (batch := parse_batch(annotations["name"][row])) and batch.phase:

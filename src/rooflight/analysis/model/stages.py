@@ -110,9 +110,9 @@ def find_stages(trace: Trace, marks: Marks) -> Stages:
         forward = pl.concat([forward, _unmarked_forward(trace, marks, forward, others, training)])
     if training or not modules.height:
         forward = _bridged(forward, pl.concat([backward, borders]), trace, marks)
-    ranges = ops.filter("is_range")
+    ranges = Nest(ops.filter("is_range"))
     layers = [
-        *((stage, _named(Nest(ranges), pattern)) for stage, pattern in _RANGES.items()),
+        *((stage, _named(ranges, pattern)) for stage, pattern in _RANGES.items()),
         (Stage.FORWARD, _spans(trace.steps.filter(pl.col("phase").is_not_null()))),
         # A closure runs the forward and the backward pass inside the optimizer's step.
         (Stage.OPTIMIZER, optimizer),
@@ -154,7 +154,7 @@ def _edges(spans: pl.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _named(nest: Nest, pattern: str) -> pl.DataFrame:
-    return _spans(nest.rows.filter(nest.matching(pattern)))
+    return _spans(nest.rows["thread", "start_ns", "dur_ns"].filter(nest.matching(pattern)))
 
 
 def _within(spans: pl.DataFrame, thread: Ints, times: Ints) -> Mask:

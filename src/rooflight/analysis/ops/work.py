@@ -226,14 +226,19 @@ def _beside_products(launches: pl.DataFrame, models: dict[str, Model]) -> pl.Exp
 
 def _instances(launches: pl.DataFrame) -> pl.DataFrame:
     """A line an op call. `launches_identity` is equal for calls that launched the same."""
-    instances = launches.group_by("instance", maintain_order=True).agg(
-        pl.exclude(_TIMES).first(), pl.col(_TIMES).sum(), launches=pl.len()
-    )
-    line = np.zeros(int(ints(launches["instance"]).max(initial=0)) + 1, np.int64)
-    line[ints(instances["instance"])] = np.arange(instances.height)
+    instance = ints(launches["instance"])
+    is_first = mask(launches["instance"].is_first_distinct())
+    lines = np.zeros(int(instance.max(initial=0)) + 1, np.int64)
+    lines[instance[is_first]] = np.arange(is_first.sum())
+    line, instances = lines[instance], launches.filter(is_first)
+    times = {name: np.zeros(instances.height, np.int64) for name in _TIMES}
+    for name, sums in times.items():
+        np.add.at(sums, line, ints(launches[name].fill_null(0)))
     traits = first_equal(launches.select(_LAUNCH_TRAITS))
     return instances.with_columns(
-        launches_identity=bag_identities(traits, line[ints(launches["instance"])], instances.height)
+        **times,
+        launches=np.bincount(line, minlength=instances.height).astype(np.uint32),
+        launches_identity=bag_identities(traits, line, instances.height),
     )
 
 

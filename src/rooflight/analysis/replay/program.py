@@ -5,8 +5,8 @@ two numbers, so the replay loops over runs and not over launches.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from rooflight.analysis.timeline.waits import Waits
@@ -17,7 +17,7 @@ from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, distinct, ints
 _FILLING_NS = 200_000
 
 
-class Run(NamedTuple):
+class Run(msgspec.Struct, gc=False):
     number: int
     lane: int
     # Slots of `Program`: the runs, the fixed ends, then the carried streams.
@@ -29,7 +29,7 @@ class Run(NamedTuple):
     fills: bool
 
 
-class Sync(NamedTuple):
+class Sync(msgspec.Struct, gc=False):
     number: int
     lane: int
     awaited: tuple[int, ...]

@@ -15,7 +15,6 @@ from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.replay.latencies import Latencies, SyncTimes
 from rooflight.analysis.replay.program import Run, split_into_runs
 from rooflight.analysis.timeline.lanes import Lanes
-from rooflight.analysis.timeline.queue import time_waiting_for_room
 from rooflight.analysis.timeline.waits import Waits
 from rooflight.core import intervals
 from rooflight.core.trace import Floats, Ints, Role, Trace, bounds, follow, ints, mask
@@ -149,11 +148,11 @@ class Simulation:
                     ends[awaited[0]] if len(awaited) == 1 else max(map(ends.__getitem__, awaited))
                 )
             if type(item) is Run:
-                _, _, _, stream, inferred, needs_room, fills = item
+                stream = item.stream
                 ready, busy = free[stream], filled[stream]
-                if (inferred_waits or not inferred) and done + signal > ready:
+                if (inferred_waits or not item.inferred) and done + signal > ready:
                     ready = done + signal
-                if busy and needs_room:
+                if busy and item.needs_room:
                     wanted = max(ready, edited.first_ready[number] + shift)
                     latest = busy[-1]
                     if latest[0] >= wanted:
@@ -164,12 +163,13 @@ class Simulation:
                 offsets[number], shifts[number] = offset, shift
                 reach = lead if lead > offset else offset
                 ends[number] = free[stream] = reach + totals[number + 1]
-                if fills:
+                if item.fills:
                     insort(busy, (reach + totals[number], ends[number], stream))
             elif not edited.unblocked[number]:
                 called = at[number] + shift
                 back = done + self._returns[number] if done > called else called
-                blocked[item.lane] = max(back, called + self._least[number]) - at[number]
+                soonest = called + self._least[number]
+                blocked[item.lane] = (soonest if soonest > back else back) - at[number]
         state.free, state.shift = np.array(free), np.array(blocked)
         return offsets, shifts
 
@@ -211,7 +211,7 @@ class Simulation:
 
     def _find_pauses(self, trace: Trace, lanes: Lanes) -> Intervals:
         """Where a lane's work clock stands still: in syncs, and in launches into a full queue."""
-        (start, end), for_room = bounds(trace.calls), time_waiting_for_room(trace)
+        (start, end), for_room = bounds(trace.calls), lanes.waiting_for_room
         stalled = np.flatnonzero(for_room)
         paused = np.append(self._syncs, stalled)
         since = np.append(start[self._syncs], (end - for_room)[stalled])
@@ -231,6 +231,6 @@ class _Skips:
     def read(self, lane: Ints, times: Ints) -> Ints:
         result = times.copy()
         for number, cover in self._by_lane.items():
-            own = lane == number
+            own = slice(None) if (lane == number).all() else lane == number
             result[own] -= cover.before(times[own])
         return result

@@ -9,7 +9,7 @@ from rooflight.analysis.replay.latencies import Latencies, recorded_sync_times
 from rooflight.analysis.replay.simulation import LONG_AGO, Intervals, Simulation, State
 from rooflight.analysis.timeline.lanes import Lanes, has_most_calls
 from rooflight.analysis.timeline.typical import Typical
-from rooflight.analysis.timeline.waits import Waits, find_waits
+from rooflight.analysis.timeline.waits import Waits, waits_among
 from rooflight.core import intervals
 from rooflight.core.trace import Floats, Ints, Trace, distinct, follow, ints
 
@@ -46,7 +46,7 @@ class SteadyReplay:
         self._drivers = distinct(leader)
         # A follower's waits hold up no one whom the trace can name.
         follows = leader[lanes.of_call] != lanes.of_call
-        waits = find_waits(trace, lanes, only=(typical.launches, calls), loops=loops)
+        waits = waits_among(trace, lanes, recorded, typical.launches, calls, loops=loops)
         for call in [call for call in waits.of_call if follows[call]]:
             del waits.of_call[call]
         self.has_inferred_waits = bool(waits.inferred)

@@ -159,7 +159,7 @@ class _Ancestry:
         seen, self._index = np.unique(self._rows, return_inverse=True)
         self._index = self._index.reshape(self._rows.shape)
         seen_rows = nest.rows.select(pl.col("name", "start_ns", "dur_ns").gather(references(seen)))
-        self.names, self._nest = seen_rows["name"], nest.rows
+        self.names, self._nest = seen_rows["name"], nest
         start, end = (times[self._index] for times in bounds(seen_rows))
         self.present = self._rows >= 0
         # Of the innermost: its time outside its children, or 0 if that is the lesser part.
@@ -174,7 +174,7 @@ class _Ancestry:
         return np.asarray(mask(of_names)[self._index])
 
     def named(self, pattern: str) -> Mask:
-        return self.where(self.names.str.contains(pattern))
+        return np.asarray(np.append(self._nest.matching(pattern), False)[self._rows])
 
     def depth(self, wanted: Mask) -> Ints:
         """The level of the innermost that is wanted; beyond all levels if none is."""
@@ -188,7 +188,7 @@ class _Ancestry:
 
     def _name_at(self, wanted: Mask, level: Ints) -> pl.Series:
         rows = self._rows[level, np.arange(len(level))]
-        return self._nest["name"].gather(references(np.where(wanted.any(axis=0), rows, -1)))
+        return self._nest.rows["name"].gather(references(np.where(wanted.any(axis=0), rows, -1)))
 
 
 class _Labeller:

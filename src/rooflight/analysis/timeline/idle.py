@@ -66,8 +66,8 @@ class IdleCauses:
             self._start,
             np.minimum(follow(call_end, self._call), self._start),
         )
-        moved = np.zeros(trace.calls.height + 1)
-        np.add.at(moved, self._call, np.maximum(ints(trace.launches["bytes"]), 0))
+        sizes, calls = np.maximum(ints(trace.launches["bytes"]), 0), trace.calls.height
+        moved = np.bincount(np.where(self._call < 0, calls, self._call), sizes, calls + 1)
         # The gaps between queued kernels add up over a long queue, and are no sign of unseen work.
         opening = np.array([max(waits.opening.values(), default=0)])
         busy = np.append(self._start, 0), np.append(self._end + _MAX_UNLINKED_GAP_NS, opening)

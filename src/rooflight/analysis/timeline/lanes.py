@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from rooflight.analysis.timeline.queue import time_waiting_for_room
 from rooflight.core import intervals
 from rooflight.core.trace import Ints, Mask, Role, Trace, bounds, follow, ints, mask
 
@@ -40,6 +41,8 @@ class Lanes:
     stretches: Stretches
     # Starts and ends of the profiler's own stalls. They are nobody's fault, and no fix gains them.
     stalls: tuple[Ints, Ints]
+    # For each call, how much of its end it waited for room in the GPU's queue.
+    waiting_for_room: Ints
 
     @property
     def count(self) -> int:
@@ -74,7 +77,14 @@ def find_lanes(trace: Trace, start_ns: int, end_ns: int) -> Lanes:
     long_ns = int(np.clip(_LONG_STRETCH_FACTOR * np.median(length), *_LONG_STRETCH_NS))
     stretches = Stretches(lanes, opens, closes, last_call, next_call, length > long_ns, long_ns)
     threads = pl.concat([trace.steps["thread"], calls["thread"].filter(active)]).drop_nulls()
-    return Lanes(of_thread, of_call, ints(threads.unique(maintain_order=True)), stretches, stalls)
+    return Lanes(
+        of_thread,
+        of_call,
+        ints(threads.unique(maintain_order=True)),
+        stretches,
+        stalls,
+        time_waiting_for_room(trace),
+    )
 
 
 def _lane_of_threads(trace: Trace, active: Mask) -> Ints:

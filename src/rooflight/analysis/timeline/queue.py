@@ -4,13 +4,9 @@ import numpy as np
 import polars as pl
 
 from rooflight.core import assumptions
-from rooflight.core.trace import Ints, Mask, Role, Trace, bounds, distinct, ints, mask
+from rooflight.core.trace import Ints, Role, Trace, bounds, distinct, ints, mask
 
 _SLOW_FACTOR = 3
-
-
-def waits_for_room(trace: Trace) -> Mask:
-    return np.asarray(time_waiting_for_room(trace) > 0)
 
 
 def time_waiting_for_room(trace: Trace) -> Ints:

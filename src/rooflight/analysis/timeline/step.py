@@ -39,12 +39,13 @@ def typical_step(budget: Budget, typical: Typical, cold_start_ns: float) -> Step
     """The end of a step before it would fill the first `cold_start_ns` of a first step."""
     length, cause = pl.col("end_ns") - pl.col("start_ns"), pl.col("cause")
     inherited = cause.is_in([kind.value for kind in INHERITED])
-    opening = (pl.col("part") == 0) & cause.is_in([kind.value for kind in (*INHERITED, *OF_HOST)])
-    passed = ((length * opening).cum_sum() - length * opening).over("device")
-    trimmed = (round(cold_start_ns) - passed).clip(0, length) * opening
-    spans = budget.spans.with_columns(start_ns=pl.col("start_ns") + trimmed).filter(
-        typical.parts[ints(budget.spans["part"])], ~inherited
-    )
+    of_host = cause.is_in([kind.value for kind in (*INHERITED, *OF_HOST)])
+    part = ints(budget.spans["part"])
+    passed = ((length * of_host).cum_sum() - length * of_host).over("device")
+    trimmed = (round(cold_start_ns) - passed).clip(0, length) * of_host
+    start = ints(budget.spans["start_ns"]).copy()
+    start[part == 0] += ints(budget.spans.filter(part == 0).select(trimmed).to_series())
+    spans = budget.spans.with_columns(start_ns=start).filter(typical.parts[part], ~inherited)
     sums = np.bincount(ints(spans["cause"]), ints(spans["end_ns"] - spans["start_ns"]), len(Cause))
     divisor = typical.count * len(budget.devices)
     each = budget.by_part_ns(len(typical.parts))[typical.parts]

@@ -2,8 +2,9 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import starmap
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -28,8 +29,9 @@ _COLLECTIVE_OP = "^(nccl:|c10d::|record_param_comms)"
 
 @dataclass(frozen=True)
 class Waits:
-    # For each launch, a number for its (device, stream).
+    # For each launch, its place in `streams`, which has each (device, stream).
     stream: Ints
+    streams: list[tuple[int, ...]]
     # The launches that the replay runs, in order of issue, and the call that issues each.
     order: Ints
     issuer: Ints
@@ -43,35 +45,50 @@ class Waits:
     opening: dict[int, int] = field(default_factory=dict)
 
 
-def find_waits(
-    trace: Trace, lanes: Lanes, *, only: tuple[Mask, Mask] | None = None, loops: bool = False
-) -> Waits:
-    """With `only`, just those launches and calls run: from an idle GPU, or in a loop."""
+def find_waits(trace: Trace, lanes: Lanes) -> Waits:
     launches = trace.launches
-    call, earlier = ints(launches["call"]), mask(launches["earlier"])
     # With no calls nothing ties streams together, so a device counts as one queue.
-    queue = ints(launches["stream"]) * int((call >= 0).any())
+    queue = ints(launches["stream"]) * int(launches["call"].count() > 0)
     queues = pl.DataFrame({"device": launches["device"], "queue": queue})
     pairs = queues.unique().sort("device", "queue").with_row_index("stream")
     stream = ints(queues.join(pairs, on=["device", "queue"], maintain_order="left")["stream"])
+    earlier, streams = mask(launches["earlier"]), pairs.drop("stream").rows()
+    waits = Waits(
+        stream, streams, *_in_order(trace, stream, ~earlier), opening=opening_waits(trace)
+    )
+    walk = _Walk(trace, lanes, waits)
+    walk.follow(np.flatnonzero(earlier).tolist())
+    walk.run(np.ones(trace.calls.height, np.bool_))
+    return waits
+
+
+def waits_among(
+    trace: Trace, lanes: Lanes, recorded: Waits, launches: Mask, calls: Mask, *, loops: bool
+) -> Waits:
+    """When just these launches and calls run: from an idle GPU, or in a loop."""
+    issue = _in_order(trace, recorded.stream, launches)
+    waits = Waits(recorded.stream, recorded.streams, *issue, opening=recorded.opening)
+    walk = _Walk(trace, lanes, waits)
+    if loops:
+        walk.follow_itself()
+    walk.run(calls)
+    return waits
+
+
+def _in_order(trace: Trace, stream: Ints, chosen: Mask) -> tuple[Ints, Ints]:
+    """The chosen launches in order of issue, and the call that issues each."""
+    call, earlier = ints(trace.launches["call"]), mask(trace.launches["earlier"])
     # A launch whose call is missing goes out with the one before it on its stream.
     issuer = call.copy()
     for number in distinct(stream[(call < 0) & ~earlier]):
         rows = np.flatnonzero(stream == number)
         issuer[rows] = np.where(call[rows] < 0, np.maximum.accumulate(call[rows]), call[rows])
-    order = np.flatnonzero(only[0] if only else ~earlier)
+    order = np.flatnonzero(chosen)
     order = order[np.argsort(issuer[order], kind="stable")]
-    waits = Waits(stream, order, issuer[order], opening=opening_waits(trace))
-    walk = _Walk(trace, lanes, waits, pairs.drop("stream").rows())
-    if loops:
-        walk.follow_itself()
-    elif only is None:
-        walk.follow(np.flatnonzero(earlier).tolist())
-    walk.run(only[1] if only else np.ones(trace.calls.height, np.bool_))
-    return waits
+    return order, issuer[order]
 
 
-class _Call(NamedTuple):
+class _Call(msgspec.Struct, gc=False):
     row: int
     role: str
     # The stream and the recording call that the trace names for it, if any.
@@ -88,10 +105,8 @@ class _Walk:
     and each further wait makes the next launch wait for the oldest collective not yet awaited.
     """
 
-    def __init__(
-        self, trace: Trace, lanes: Lanes, waits: Waits, streams: list[tuple[int, ...]]
-    ) -> None:
-        self.trace, self.waits = trace, waits
+    def __init__(self, trace: Trace, lanes: Lanes, waits: Waits) -> None:
+        self.trace, self.waits, streams = trace, waits, waits.streams
         self.lane_of_call = [*lanes.of_call.tolist(), 0]
         self.stream_of = waits.stream.tolist()
         self.device_of_stream = [device for device, _ in streams]
@@ -151,7 +166,8 @@ class _Walk:
         lane = np.array(self.lane_of_call)[issuer]
         after_call = np.searchsorted([call.row for call in pending], issuer)
         special = is_collective | np.isin(stream, list(self.turns))
-        opens = np.diff([stream, lane, after_call], prepend=-1).any(axis=0)
+        opens = np.diff(after_call, prepend=-1) != 0
+        opens[1:] |= (stream[1:] != stream[:-1]) | (lane[1:] != lane[:-1])
         firsts = np.flatnonzero(opens | special | np.roll(special, 1))
         lasts = np.append(firsts[1:], len(order))[: len(firsts)] - 1
         columns = (order[firsts], order[lasts], issuer[firsts], is_collective[firsts])
@@ -174,7 +190,7 @@ class _Walk:
         rows = chosen.select(
             "row", "role", "stream", "event_call", pl.when(in_collective).then(began)
         )
-        return list(map(_Call._make, rows.iter_rows()))
+        return list(starmap(_Call, rows.iter_rows()))
 
     def _launch(self, launch: int, call: int, collective: bool) -> None:
         lane, stream = self.lane_of_call[call], self.stream_of[launch]

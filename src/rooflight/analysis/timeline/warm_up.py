@@ -8,7 +8,6 @@ import polars as pl
 
 from rooflight.analysis.timeline.host_profile import running_at, threads_around
 from rooflight.analysis.timeline.lanes import Lanes
-from rooflight.analysis.timeline.queue import waits_for_room
 from rooflight.core import intervals
 from rooflight.core.trace import Ints, Kind, Mask, Role, Trace, bounds, follow, ints, mask, step_at
 
@@ -69,7 +68,7 @@ class WarmUp:
 
 def find_warm_up(trace: Trace, lanes: Lanes, start_ns: int, end_ns: int) -> WarmUp:
     tools = _one_off(trace, pl.concat([_in_tools(trace), _captures(trace)]))
-    loading = _one_off(trace, _slow_launches(trace))
+    loading = _one_off(trace, _slow_launches(trace, lanes))
     is_cold = bool(
         tools.filter(pl.col("kind") != Stall.SET_UP).height
         or (loading["kind"] == Stall.KERNEL_LOADING).sum() > 1
@@ -128,7 +127,7 @@ def _in_tools(trace: Trace) -> pl.DataFrame:
     )
 
 
-def _slow_launches(trace: Trace) -> pl.DataFrame:
+def _slow_launches(trace: Trace, lanes: Lanes) -> pl.DataFrame:
     """The first launch of a kernel loads its module, inside the call."""
     launches = trace.launches.select("name", "call", "kind")
     launches = launches.filter(pl.col("call").is_not_null(), pl.col("kind") != Kind.OP)
@@ -138,7 +137,7 @@ def _slow_launches(trace: Trace) -> pl.DataFrame:
     calls = trace.calls[call].with_columns(
         kernel=launches["name"],
         is_first=launches["is_first"],
-        has_room=~waits_for_room(trace)[call],
+        has_room=lanes.waiting_for_room[call] == 0,
     )
     # Of a few calls most may have stalled, so the usual one is among the quicker.
     alike = pl.when(pl.col("role") == Role.GRAPH_LAUNCH).then("kernel")
@@ -217,7 +216,7 @@ def _first_calls(trace: Trace, lanes: Lanes, *, is_cold: bool) -> pl.DataFrame:
     rows = np.flatnonzero(stretches.end - stretches.start > _LEAST_NS)
     opens, closes = stretches.start[rows], stretches.end[rows]
     op = running_at(trace.op_nest, (opens + closes) // 2, threads_around(trace, lanes, rows))
-    is_operator: Mask = mask(ops["name"].str.contains("::", literal=True) & ~ops["is_range"])
+    is_operator: Mask = trace.op_nest.matching("::") & ~mask(ops["is_range"])
     keep = np.append(is_operator, False)[op]
     op, opens, closes = op[keep], opens[keep], closes[keep]
     began, ended = (times[op] for times in bounds(ops))

@@ -7,6 +7,16 @@ from rooflight.core.trace import Direction, Ints, Role, bounds, follow, ints, ma
 
 # A call that returned sooner may have had nothing to wait for.
 _WAITED_NS = 50_000
+_OF_CALLS = (
+    "process",
+    "thread",
+    "role",
+    "blocking",
+    "start_ns",
+    "dur_ns",
+    "stream",
+    "event_stream",
+)
 
 
 def proving_calls(launches: pl.DataFrame, calls: pl.DataFrame) -> Ints:
@@ -57,7 +67,7 @@ def _proofs(linked: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
             proof=pl.int_range(pl.len(), dtype=pl.Int32),
             recorded_ns=calls["start_ns"].gather(calls["event_call"]),
         )
-        .drop("direction")
+        .select(*_OF_CALLS, "proof", "recorded_ns")
         .filter(mask(calls["role"] != Role.OTHER))
         .join(by_call, on="proof", how="left", maintain_order="left")
         .join(sizes, on="process", maintain_order="left")
@@ -70,6 +80,8 @@ def _proofs(linked: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     waited, one_device = pl.col("dur_ns") > _WAITED_NS, pl.col("devices") == 1
     # A device sync does not name its device, so it takes as many in a row as there are devices.
     in_a_row = (role == Role.DEVICE_SYNC).cum_sum().over("process", "since_launch")
+    if (sizes["devices"] == 1).all():
+        in_a_row = pl.lit(1)
     unnamed = (role == Role.STREAM_SYNC) & pl.col("stream").is_null()
     start, anywhere = pl.col("start_ns"), pl.lit(None)
     kinds = [

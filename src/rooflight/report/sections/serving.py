@@ -97,7 +97,7 @@ def _graphs(analysis: Analysis) -> ReplayedGraphs | None:
     # XLA's graphs are no engine's, and their kernels have their ops.
     if not len(rows) or trace.framework == "jax":
         return None
-    launches, families = trace.launches[rows], Counter[str]()
+    launches, families = trace.launches["call", "op", "dur_ns"][rows], Counter[str]()
     time = np.bincount(analysis.work.row_of[rows], ints(launches["dur_ns"]))
     for row in np.flatnonzero(time).tolist():
         families[analysis.work.rows[row].family] += int(time[row])

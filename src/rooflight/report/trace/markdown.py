@@ -38,6 +38,7 @@ def report_markdown(report: ReportDocument, by: str | None = None) -> str:
         text(together),
         prose(terminal.what_if_sentence(what_if)) if what_if else "",
         budget if report["trace"]["has_timeline"] else "",
+        text(terminal.unexplained_sentence(report)),
         *map(markdown.block, (model_lines(report), *section_lines(report))),
         markdown.block(TABLES[by](report)) if by else _top_ops(report),
         prose(terminal.trust_sentence(report)),

@@ -32,6 +32,7 @@ from rooflight.report.trace.model_text import RECORD_MEMORY, TABLES, is_of_jax, 
 _BAR, _BESIDE_THE_BAR = 28, 49
 _TOP_OPS, _FEWEST_OPS = 5, 2
 _SCREEN = 50
+_NOTABLE = 0.05
 
 
 def summary(report: ReportDocument) -> str:
@@ -45,13 +46,7 @@ def _summary(report: ReportDocument, ops: int) -> str:
         [*_heading(report), *wrap(report["verdict"])],
         findings_lines(report, report["combined"]),
         _what_if(report.get("what_if")),
-        budget_lines(
-            report["step_budget"],
-            on_cpu=report["trace"]["on_cpu"],
-            unit="step" if report["steps"] else "window",
-        )
-        if report["trace"]["has_timeline"]
-        else [],
+        _budget(report),
         model_lines(report),
         *section_lines(report),
         _top_ops(report, ops),
@@ -142,6 +137,24 @@ def what_if_sentence(result: WhatIfEntry) -> str:
         f"which {change} about {format_us(abs(result['saving_us']))}"
         f"{range_words(sorted(map(abs, result['saving_range_us'])))}. {what_if_limit(result) or ''}"
     )
+
+
+def _budget(report: ReportDocument) -> list[str]:
+    if not report["trace"]["has_timeline"]:
+        return []
+    unit = "step" if report["steps"] else "window"
+    lines = budget_lines(report["step_budget"], on_cpu=report["trace"]["on_cpu"], unit=unit)
+    return [*lines, *wrap(unexplained_sentence(report), "  ")]
+
+
+def unexplained_sentence(report: ReportDocument) -> str:
+    """Empty unless it is a notable part of the step."""
+    for entry in report["unexplained"][:1]:
+        if entry["us"] > _NOTABLE * report["totals"]["step_us"]:
+            return (
+                f"{format_us(entry['us'])} of the unexplained time is probably {entry['probably']}."
+            )
+    return ""
 
 
 def budget_lines(budget: Budget, *, on_cpu: bool = False, unit: str = "window") -> list[str]:
