@@ -51,7 +51,8 @@ msgspec.json.decode(igzip.open(sys.argv[1]).read(), type=File)
 KINDS = {
     "owlv2": (pytorch.owlv2, 10, ".json.gz"),
     "dense": (pytorch.dense, 100, ".json.gz"),
-    "shapes": (pytorch.distinct_shapes, 10_000, ".json.gz"),
+    "shapes": (pytorch.shallow_shapes, 10_000, ".json.gz"),
+    "deep-shapes": (pytorch.distinct_shapes, 10_000, ".json.gz"),
     "replays": (pytorch.graph_replays, 50_000, ".json.gz"),
     "nsight": (system.nsight, system.NSIGHT_COPIES, ".sqlite"),
     "rocprofv3-json": (system.rocprof_json, system.ROCPROF_JSON_COPIES, ".json"),

@@ -56,17 +56,23 @@ def _write(path, events):
         file.write("]}\n")
 
 
-def distinct_shapes(path, count):
+def shallow_shapes(path, count):
+    """At this K Stream-K helps no shape, so the search for one that it helps never ends early."""
+    return distinct_shapes(path, count, depth=64)
+
+
+def distinct_shapes(path, count, depth=None):
     """Linear layers that all differ, on a real hipBLASLt kernel with 256x128 tiles."""
     names = (event.get("name", "") for event in _events(OWLV2))
     kernel = next(name for name in names if name.startswith("Cijk_Alik") and "MT256x128" in name)
 
     def events():
-        now = 1e9
-        for number, size in enumerate(random.Random(0).sample(range(100**3), count), 1):
-            m, n, k = (64 * (4 + size // 100**place % 100) for place in range(3))
+        now, rng = 1e9, random.Random(0)
+        for number, size in enumerate(rng.sample(range(100**2), count), 1):
+            m, n = (64 * (4 + side) for side in divmod(size, 100))
+            k = depth or 64 * rng.randrange(4, 104)
             tiles = math.ceil(n / 256) * math.ceil(m / 128)
-            dur = round(5 + math.ceil(tiles / 304) * k * 0.03)
+            dur = round(25 + math.ceil(tiles / 304) * k * 0.03)
             launch = {"correlation": number, "grid": [tiles, 1, 1], "block": [256, 1, 1]}
             yield _op("aten::linear", now, 22, ([m, k], [k, 1]), ([n, k], [k, 1]))
             yield _op("aten::t", now + 1, 2, ([n, k], [k, 1]))

@@ -6,11 +6,11 @@ import typer.main
 from interface.pins import assert_pinned
 from interface.scenarios import SCENARIOS
 
-from rooflight.cli.main import app
+from rooflight.cli.main import command_line
 
 
 def commands(command=None, path=""):
-    command = command or typer.main.get_command(app)
+    command = command or typer.main.get_command(command_line())
     yield path, command
     for name, sub in getattr(command, "commands", {}).items():
         yield from commands(sub, f"{path} {name}".strip())

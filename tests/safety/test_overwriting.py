@@ -15,7 +15,7 @@ from ranks.jobs import data_parallel
 
 import rooflight
 from rooflight import RooflightError
-from rooflight.cli.main import app
+from rooflight.cli.main import command_line
 from rooflight.core.files import write_file
 from rooflight.recorders.output import check_output, save
 
@@ -125,7 +125,7 @@ def outputs(group, above=()):
         yield from ((" ".join((*above, name)), flag) for flag in sorted(flags & OUTPUT_FLAGS))
 
 
-@pytest.mark.parametrize(("command", "flag"), list(outputs(typer.main.get_command(app))))
+@pytest.mark.parametrize(("command", "flag"), list(outputs(typer.main.get_command(command_line()))))
 def test_every_output_of_every_command_is_refused_before_the_work(cli, command, flag):
     Path("kept.csv").write_bytes(TRACES["rocprofv3 kernels"])
     arguments = [*command.split(), *COMMANDS[command].split(), flag, "kept.csv"]

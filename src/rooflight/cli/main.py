@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import importlib
 import shlex
 import shutil
 import signal
@@ -12,20 +13,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rooflight.cli import (
-    console,
-    demo,
-    devices,
-    diff,
-    fold,
-    graph,
-    predict,
-    record,
-    report,
-    reproduce,
-)
-from rooflight.cli.gemm import commands as gemm
-from rooflight.cli.shapes import commands as shapes
+from rooflight.cli import console
 from rooflight.cli.streams import guarded_streams, hold_closed_descriptors
 from rooflight.cli.supervisor import continue_in_child
 from rooflight.core.errors import RooflightError, out_of_memory
@@ -33,13 +21,33 @@ from rooflight.core.scratch import unwinding_on_stop
 from rooflight.core.terminal import laid_out_for
 from rooflight.core.version import __version__
 
-app = console.command_group(
-    "Why is this GPU step slow, what should be fixed first, and how much would that gain?"
-)
-for module in (report, demo, predict, reproduce, diff, graph, record, devices, fold):
-    app.add_typer(module.app)
-app.add_typer(shapes.app, name="shapes")
-app.add_typer(gemm.app, name="gemm")
+# The module of each command, in the order of the help. The last two are groups of commands.
+_MODULES = {
+    **{
+        name: name for name in ("report", "demo", "predict", "reproduce", "diff", "graph", "record")
+    },
+    "devices": "devices",
+    "calibrate": "devices",
+    "fold": "fold",
+    "shapes": "shapes.commands",
+    "gemm": "gemm.commands",
+}
+
+
+def command_line(command: str | None = None) -> typer.Typer:
+    """With only this command, if there is one of that name: building the others takes long."""
+    app = console.command_group(
+        "Why is this GPU step slow, what should be fixed first, and how much would that gain?"
+    )
+    app.callback()(_options)
+    for module in [_MODULES[command]] if command in _MODULES else dict.fromkeys(_MODULES.values()):
+        group, in_group, _ = module.partition(".")
+        commands = importlib.import_module(f"rooflight.cli.{module}").app
+        if in_group:
+            app.add_typer(commands, name=group)
+        else:
+            app.add_typer(commands)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,7 +56,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,
@@ -87,7 +94,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _run(arguments: Sequence[str] | None) -> None:
     try:
-        app(arguments, prog_name="rooflight")
+        first = next(iter(sys.argv[1:] if arguments is None else arguments), None)
+        command_line(first)(arguments, prog_name="rooflight")
     except SystemExit:
         sys.stdout.flush()  # a result that cannot be written changes the status
         raise

@@ -12,8 +12,10 @@ def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """The same time as sorted, disjoint intervals."""
     if not len(start):
         return start, end
-    order = np.argsort(start, kind="stable")
-    start, reach = start[order], np.maximum.accumulate(end[order])
+    if (start[1:] < start[:-1]).any():
+        order = np.argsort(start, kind="stable")
+        start, end = start[order], end[order]
+    reach = np.maximum.accumulate(end)
     opens = np.flatnonzero(np.append(True, start[1:] > reach[:-1]))
     return start[opens], reach[np.append(opens[1:] - 1, len(start) - 1)]
 

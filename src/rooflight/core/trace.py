@@ -156,11 +156,13 @@ def table(schema: Schema, columns: Mapping[str, Any] | pl.DataFrame | None = Non
 
 def ints(column: pl.Series) -> Ints:
     """A column as an array, with -1 for null."""
-    return np.asarray(column.fill_null(-1).to_numpy(), dtype=np.int64)
+    filled = column.fill_null(-1) if column.has_nulls() else column
+    return np.asarray(filled.to_numpy(), dtype=np.int64)
 
 
 def mask(column: pl.Series) -> Mask:
-    return np.asarray(column.fill_null(value=False).to_numpy(), dtype=np.bool_)
+    filled = column.fill_null(value=False) if column.has_nulls() else column
+    return np.asarray(filled.to_numpy(), dtype=np.bool_)
 
 
 def references(rows: Ints) -> pl.Series:
@@ -224,6 +226,8 @@ class Nest:
         return np.append(mask(of_names), False).take(self._numbered_names[1])
 
     def matching(self, pattern: str) -> Mask:
+        if not self.rows.height:  # compiling a pattern takes milliseconds
+            return np.zeros(0, np.bool_)
         return self.where(self.names.str.contains(pattern))
 
     def named(self, names: Iterable[str]) -> Mask:

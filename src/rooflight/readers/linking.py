@@ -85,7 +85,8 @@ def link(trace: Trace, events: Events) -> Trace:
     origin = _first_start(launches, calls, ops, frames) or 0
     from_origin = pl.col("start_ns") - origin
     launches = launches.with_columns(from_origin, pl.col("device", "stream").fill_null(0))
-    launches = launches.sort("start_ns", "correlation", "dur_ns")
+    if not (np.diff(ints(launches["start_ns"])) > 0).all():
+        launches = launches.sort("start_ns", "correlation", "dur_ns")
     ops, frames = _nested(ops.with_columns(from_origin)), _nested(frames.with_columns(from_origin))
     calls = calls.with_columns(from_origin).sort("start_ns", "correlation")
     calls = _place_calls(calls, ops, frames)

@@ -71,4 +71,6 @@ def by_name(names: pl.Series, classify: Callable[[str], Any], dtype: pl.DataType
     """Classify each distinct name once."""
     distinct = names.unique()
     classes = pl.Series([classify(name) for name in distinct], dtype=dtype)
+    if classes.n_unique() == 1:
+        return classes.new_from_index(0, len(names)).alias(names.name)
     return names.replace_strict(distinct, classes, return_dtype=dtype)

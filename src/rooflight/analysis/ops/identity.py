@@ -8,9 +8,12 @@ from rooflight.core.trace import Ints, ints
 
 def first_equal(lines: pl.DataFrame) -> Ints:
     """For each line, the first that equals it in every column. Nulls equal each other."""
+    varies = [column.name for column in lines if column.ne_missing(column.head(1)).any()]
+    if not varies:
+        return np.zeros(lines.height, np.int64)
     # Grouping by several columns copies every key, and kernels' names are long.
-    lines = lines.with_columns(pl.col(pl.String).cast(pl.Categorical))
-    first = pl.col("line").first().over(lines.columns)
+    lines = lines.select(varies).with_columns(pl.col(pl.String).cast(pl.Categorical))
+    first = pl.col("line").first().over(varies)
     return ints(lines.with_row_index("line").select(first).to_series())
 
 

@@ -227,8 +227,12 @@ def _beside_products(launches: pl.DataFrame, models: dict[str, Model]) -> pl.Exp
 def _instances(launches: pl.DataFrame) -> pl.DataFrame:
     """A line an op call. `launches_identity` is equal for calls that launched the same."""
     instance = ints(launches["instance"])
-    is_first = mask(launches["instance"].is_first_distinct())
-    lines = np.zeros(int(instance.max(initial=0)) + 1, np.int64)
+    lines, place = (
+        np.full(int(instance.max(initial=0)) + 1, len(instance)),
+        np.arange(len(instance)),
+    )
+    np.minimum.at(lines, instance, place)
+    is_first = lines[instance] == place
     lines[instance[is_first]] = np.arange(is_first.sum())
     line, instances = lines[instance], launches.filter(is_first)
     times = {name: np.zeros(instances.height, np.int64) for name in _TIMES}

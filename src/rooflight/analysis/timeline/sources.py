@@ -58,11 +58,11 @@ class Sources:
     @cached_property
     def place(self) -> pl.Series:
         """The best that is known of where a call was made. Never null."""
-        names = self.op.drop_nulls().unique()
-        op = self.op.replace_strict(
-            names, without_counter(names), default=None, return_dtype=pl.String
+        ops = self.op.filter(self.line.is_null()).drop_nulls().unique()
+        ranges = self.op.replace_strict(
+            ops, without_counter(ops), default=None, return_dtype=pl.String
         )
-        return self.line.fill_null(op).fill_null(self._trace.calls["name"])
+        return self.line.fill_null(ranges).fill_null(self._trace.calls["name"])
 
     def lines_in(self, frames: Ints) -> pl.Series:
         """The same as `line`, for rows of the frames."""

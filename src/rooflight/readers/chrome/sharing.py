@@ -26,7 +26,7 @@ from rooflight.readers.chrome.stream import EventStream, Tally
 from rooflight.readers.source import Source
 
 # Below this much JSON, starting the helper costs what it saves.
-MIN_SHARED_BYTES = 150 << 20
+MIN_SHARED_BYTES = 100 << 20
 _USUAL_COMPRESSION = 12
 # Over half, because the helper must start up and inflate its way to its part.
 _OWN_SHARE = 0.62

@@ -21,7 +21,7 @@ from rooflight.core.schemas.report import (
     Totals,
     UnexplainedEntry,
 )
-from rooflight.core.trace import Activity, Kind, bounds, ints, mask
+from rooflight.core.trace import Activity, Kind, bounds, distinct, ints, mask
 from rooflight.report.trace.model import throughput_json
 
 _PROBABLY = {
@@ -56,8 +56,9 @@ def unexplained_json(analysis: Analysis) -> list[UnexplainedEntry]:
 
 
 def _busy_ns(launches: pl.DataFrame) -> int:
-    parts = launches.select("device", "start_ns", "dur_ns").partition_by("device")
-    return sum(intervals.covered_ns(*bounds(part)) for part in parts)
+    device, (start, end) = ints(launches["device"]), bounds(launches)
+    on_each = (device == number for number in distinct(device))
+    return sum(intervals.covered_ns(start[on], end[on]) for on in on_each)
 
 
 def _launch_totals(launches: pl.DataFrame) -> LaunchTotals:
