@@ -4,8 +4,10 @@ import io
 import random
 
 import polars as pl
+import pytest
 from support.needs import library
 
+from rooflight import RooflightError
 from rooflight.core.workbook import workbook_of
 
 AWKWARD = ["=1+1", "{=A1}", "https://example.com", " a ", "<r>&</r>", "007", "TRUE", "{}", "é😀\n"]
@@ -52,3 +54,9 @@ def test_progress_rises_through_formatting_and_compressing():
     assert shares == sorted(shares)
     assert {int(share * 5) for share in shares} >= {0, 1, 2, 3, 4}
     assert shares[-1] <= 1
+
+
+def test_a_library_that_skips_our_rows_gives_an_error_and_no_empty_sheet(monkeypatch):
+    monkeypatch.delattr("rooflight.core.workbook._Sheet._write_rows")
+    with pytest.raises(RooflightError, match="left out the rows"):
+        workbook_of({"ops": pl.DataFrame({"calls": [1]})})

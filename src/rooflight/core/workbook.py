@@ -17,6 +17,7 @@ from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.utility import xl_col_to_name
 from xlsxwriter.worksheet import Worksheet
 
+from rooflight.core.errors import RooflightError
 from rooflight.core.scratch import scratch_folder
 
 _SHEET_ROWS = 1_048_575
@@ -32,7 +33,7 @@ class _Output(io.BytesIO):
 
     def __init__(self, rows: int, progress: Callable[[float], None] | None) -> None:
         super().__init__()
-        self._rows, self._progress = max(rows, 1), progress
+        self._rows, self._progress = rows, progress
         self._formatted = self._expected_bytes = self._written_bytes = 0
 
     def note_formatted(self, rows: int, text: str) -> None:
@@ -40,6 +41,11 @@ class _Output(io.BytesIO):
         self._expected_bytes += len(zlib.compress(sample.encode())) * len(text) // len(sample)
         self._formatted += rows
         self._report()
+
+    @property
+    def has_all_rows(self) -> bool:
+        """They are written from a private method, which a later release might not call."""
+        return self._formatted == self._rows
 
     def write(self, data: Any, /) -> int:
         count = super().write(data)
@@ -49,7 +55,7 @@ class _Output(io.BytesIO):
 
     def _report(self) -> None:
         if self._progress:
-            formatted = self._formatted / self._rows
+            formatted = self._formatted / max(self._rows, 1)
             packed = min(self._written_bytes / max(self._expected_bytes, 1), 1.0)
             self._progress(_FORMATTING_SHARE * formatted + (1 - _FORMATTING_SHARE) * packed)
 
@@ -110,6 +116,11 @@ def workbook_of(
             # Its frames hold a zip file, which would complain if it outlived `output`.
             traceback.clear_frames(cause.__traceback__)
             raise cause from None
+    if not output.has_all_rows:
+        raise RooflightError(
+            "this release of XlsxWriter left out the rows",
+            hint="Install XlsxWriter 3.2, or export to a folder of CSV or Parquet files.",
+        )
     return output.getvalue()
 
 
