@@ -35,7 +35,7 @@ def wait():
         print(child.pid, flush=True)
         time.sleep(60)
 
-main.app = work
+main.command_line = lambda command: work
 """
 
 

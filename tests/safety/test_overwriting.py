@@ -94,6 +94,7 @@ COMMANDS = {
     "report": "absent",
     "demo": "",
     "predict": "absent",
+    "reproduce": "absent",
     "diff": "absent absent",
     "graph": "absent",
     "record": "--gguf absent",
@@ -114,7 +115,7 @@ COMMANDS = {
     "shapes libraries": "absent",
 }
 OUTPUT_FLAGS = {"--json", "--html", "--export", "--dot", "--output", "--out", "--excluded-out"}
-OUTPUT_FLAGS |= {"--out-query-csv", "--emit-shapes"}
+OUTPUT_FLAGS |= {"--out-query-csv", "--emit-shapes", "--markdown", "--perfetto"}
 
 
 def outputs(group, above=()):

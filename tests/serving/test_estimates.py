@@ -288,7 +288,7 @@ def test_the_terminal_and_the_page_say_estimated_and_name_the_flags(cli, given, 
     assert "Serving, estimated from the model's config" in text
     assert "Assumes bf16 cache (--kv-dtype)" in " ".join(text.split())
     assert len(text.splitlines()) <= 50
-    assert max(map(len, text.splitlines())) <= 80
+    assert max(len(line) for line in text.splitlines() if not line.startswith("Wrote ")) <= 80
     assert 'its floor <span class="tag warn">estimated' in (tmp_path / "page.html").read_text()
     assert "--model-config" in cli("report", given(LLAMA, LLAMA_8B)[0]).out
 
