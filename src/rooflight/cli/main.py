@@ -90,6 +90,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _fail(out_of_memory())
         except OSError as error:
             _fail(_from_system(error))
+        finally:
+            if arguments is None:
+                gc.freeze()  # or Python would search all objects for cycles as it exits
 
 
 def _run(arguments: Sequence[str] | None) -> None:

@@ -4,6 +4,7 @@ The helper decodes the end of the file while this process decodes the start. It 
 shortcut: if it fails in any way, this process goes on and reads the rest itself.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -27,9 +28,9 @@ from rooflight.readers.source import Source
 
 # Below this much JSON, starting the helper costs what it saves.
 MIN_SHARED_BYTES = 100 << 20
-_USUAL_COMPRESSION = 12
+_USUAL_COMPRESSION = 16
 # Over half, because the helper must start up and inflate its way to its part.
-_OWN_SHARE = 0.62
+_OWN_SHARE = 0.64
 
 
 def collect(source: Source) -> tuple[Columns, Tally]:
@@ -79,6 +80,7 @@ def _helper(source: Source) -> Iterator[Child | None]:
 
 
 def _decode_the_rest(path: str) -> None:
+    gc.disable()  # reading makes no cycles
     stream, columns = EventStream(Source(path), from_share=_OWN_SHARE), Columns()
     for batch in stream:
         columns.add(batch)
