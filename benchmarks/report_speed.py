@@ -16,7 +16,9 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -78,6 +80,25 @@ class Side(NamedTuple):
     one_core: bool = False
 
 
+def sampled_peak(process, ended):
+    peak = 0
+    while not ended.wait(0.2):
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+    return peak
+
+
+def apart(function, *arguments):
+    """In another process: a child's peak memory is never less than this one's."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def kernels_in(report):
+    return json.loads(report.read_text())["totals"]["kernels"]
+
+
 def measure(side):
     """The peak memory is that of the largest process, or sampled over all of them together."""
     environment = os.environ | ({"PYTHONPATH": str(side.source)} if side.source else {})
@@ -91,14 +112,13 @@ def measure(side):
         env=environment,
         preexec_fn=(lambda: os.sched_setaffinity(0, core)) if side.one_core else None,
     )
-    process, peak, polls = psutil.Process(child.pid), 0, 0
-    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
-        time.sleep(0.005)
-        if (polls := polls + 1) % 40 == 0:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-    seconds, (_, status, used) = time.perf_counter() - began, ended
+    with ThreadPoolExecutor(1) as sampler:
+        ended = threading.Event()
+        sampled = sampler.submit(sampled_peak, psutil.Process(child.pid), ended)
+        _, status, used = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        ended.set()
+    peak = sampled.result()
     if status:
         sys.exit(f"failed: {' '.join(map(str, side.command))[-200:]}")
     return Usage(seconds, used.ru_utime + used.ru_stime, max(peak, used.ru_maxrss * 1024) / 1e6)
@@ -113,7 +133,7 @@ class Bench:
         maker, _, ending = KINDS[kind]
         path, count = self.work / f"{kind}-{size}{ending}", self.work / f"{kind}-{size}.kernels"
         if not count.exists():
-            count.write_text(str(maker(path, size)))
+            count.write_text(str(apart(maker, path, size)))
         return path, int(count.read_text())
 
     def report(self, path, source=ROOT / "src", output="report.json", *, one_core=False):
@@ -122,7 +142,7 @@ class Bench:
 
     def medians(self, sides, kernels):
         runs = [[measure(side) for side in sides.values()] for _ in range(self.rounds)]
-        found = json.loads((self.work / "report.json").read_text())["totals"]["kernels"]
+        found = apart(kernels_in, self.work / "report.json")
         if found != kernels:
             sys.exit(f"wrong result: {found:,} kernels, where the file has {kernels:,}")
         return {

@@ -92,7 +92,9 @@ def _spans(
         next_launch=np.append(rows, -1)[upcoming],
         main_lane=max(int(follow(lanes.of_call, np.array([last_call]))[0]), 0),
     )
-    part = np.searchsorted(window.edges, times, side="right") - 1
+    # The window's edges are among the times, and far fewer.
+    part = np.bincount(np.searchsorted(times, window.edges), minlength=len(times) + 1)
+    part = np.cumsum(part[: len(times)]) - 1
     waiting = waiting[times[waiting] < np.maximum(window.own_starts[part[waiting]], opening)]
     cause[waiting] = np.where(times[waiting] < opening, Cause.EARLIER_WORK, Cause.UNSELECTED_WORK)
     call[waiting] = -1

@@ -91,11 +91,15 @@ class IdleCauses:
         waited = follow(self._start, next_launch) - np.maximum(handed_over, idle_since)
         # The latency of a launch that came late belongs with what made it late.
         late = (call >= 0) & (handed_over + self._latency > idle_since)
-        before, blamed_before = self._on_host(handed_over - 1, lane)
+        too_long = waited > np.where(call < 0, _MAX_UNLINKED_GAP_NS, _MAX_DISPATCH_NS)
+        # Most gaps lie between queued kernels, where it does not matter what the host had done.
+        asked = np.flatnonzero(late | too_long)
+        before, blamed_before = np.full(len(times), -1), call.copy()
+        before[asked], blamed_before[asked] = self._on_host(handed_over[asked] - 1, lane[asked])
         device_cause = np.select(
             [
                 self._held_by_another_stream(next_launch),
-                waited > np.where(call < 0, _MAX_UNLINKED_GAP_NS, _MAX_DISPATCH_NS),
+                too_long,
                 late,
             ],
             [Cause.IDLE_STREAM_WAIT, Cause.UNEXPLAINED, before],
