@@ -7,7 +7,8 @@ from support.traces import CALL, GAP, H100, LATENCY, MI300X, WAKE, TraceBuilder
 
 import rooflight
 from rooflight.analysis.timeline.framework import Framework
-from rooflight.findings.advice import _ADVICE, Need, advise
+from rooflight.findings.advice import Need, advise
+from rooflight.findings.advice.general import ADVICE
 
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
@@ -48,9 +49,9 @@ def test_every_need_has_advice_for_every_framework(need):
         def __missing__(self, key):
             return 8
 
-    for text in _ADVICE[need].values():
+    for text in ADVICE[need].values():
         assert text.format_map(Facts()).endswith(".")
-    assert None in _ADVICE[need]
+    assert None in ADVICE[need]
 
 
 def test_compiled_pytorch_falls_back_to_eager_advice():

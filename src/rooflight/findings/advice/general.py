@@ -1,111 +1,10 @@
-"""Every action that a finding can give, by what is needed and by the framework in the trace.
+"""The words for every need: in general, and for PyTorch and the engines where they differ.
 
-A rule picks the `Need` whose condition its evidence meets. The flags are those of vLLM 0.35 and
-SGLang 1.0.
+The flags are those of vLLM 0.35 and SGLang 1.0.
 """
 
-from enum import Enum, auto
-
 from rooflight.analysis.timeline.framework import Framework
-
-
-class Need(Enum):
-    WARM_UP = auto()
-    IGNORE_HICCUP = auto()
-    SKIP_CAPTURE = auto()
-    USE_WORKERS = auto()
-    FASTER_WORKERS = auto()
-    PREPARE_AHEAD = auto()
-    MOVE_OPS_TO_GPU = auto()
-    WRITE_IN_BACKGROUND = auto()
-    FIND_THE_WAIT = auto()
-    SPEED_UP_HOST_CODE = auto()
-    SEE_HOST_CODE = auto()
-    HOIST_CALL = auto()
-    STOP_RECOMPILING = auto()
-    FASTER_OPTIMIZER = auto()
-    LIGHTER_DDP = auto()
-    LESS_OVERHEAD = auto()
-    CAPTURE = auto()
-    CAPTURE_ELSEWHERE = auto()
-    CAPTURE_THE_REST = auto()
-    CAPTURE_NEEDS_NO_SYNC = auto()
-    JIT_THE_STEP = auto()
-    PLACE_ARGUMENTS = auto()
-    FEWER_ARGUMENTS = auto()
-    DROP_READBACK = auto()
-    DROP_SHAPE_READBACK = auto()
-    DROP_SYNC = auto()
-    PIN_UPLOAD = auto()
-    PIN_DOWNLOAD = auto()
-    UNBLOCK_COPY = auto()
-    OVERLAP_COPY = auto()
-    BATCH_COPIES = auto()
-    KEEP_ON_GPU = auto()
-    RESHAPE_TINY_GEMMS = auto()
-    TUNE_GEMM = auto()
-    TUNE_GEMM_ON_AMD = auto()
-    TUNE_AITER_GEMM = auto()
-    TUNE_CONV = auto()
-    PAD_HEADS = auto()
-    TUNE_ATTENTION = auto()
-    TUNE_MOE = auto()
-    TUNE_FUSED = auto()
-    PLAIN_OPERANDS = auto()
-    INSPECT_KERNEL = auto()
-    TUNE_ON_CPU = auto()
-    FUSE_CHAIN = auto()
-    FUSE_WITHOUT_GRAPHS = auto()
-    FUSE_ATTENTION = auto()
-    SWITCH_ATTENTION = auto()
-    ATTENTION_FELL_BACK = auto()
-    HIDE_COMMUNICATION = auto()
-    SPLIT_AROUND_COLLECTIVE = auto()
-    SEND_LESS = auto()
-    FIND_LATE_RANK = auto()
-    FIND_LATE_RANK_OR_LINK = auto()
-    SMALLER_BUCKETS = auto()
-    LARGER_BUCKETS = auto()
-    COMPRESS_DDP_GRADIENTS = auto()
-    PREFETCH_SHARDS = auto()
-    SMALLER_SHARDS = auto()
-    COMPRESS_FSDP_GRADIENTS = auto()
-    FASTER_TENSOR_PARALLEL = auto()
-    OVERLAP_ALL_TO_ALL = auto()
-    OVERLAP_SENDS = auto()
-    MERGE_COLLECTIVES = auto()
-    ALLOW_TF32 = auto()
-    ALLOW_TF32_ON_AMD = auto()
-    USE_BF16 = auto()
-    USE_FP16 = auto()
-    TRAIN_IN_FP16 = auto()
-    NARROW_THE_REST = auto()
-    CHANNELS_LAST = auto()
-    CHANNELS_LAST_ON_AMD = auto()
-    PAD_GEMM = auto()
-    ALIGN_VIEWS = auto()
-    FIND_ODD_SIZE = auto()
-    FUSE_OPTIMIZER = auto()
-    FUSE_ADAGRAD = auto()
-    FOREACH_OPTIMIZER = auto()
-    COMPILE_OPTIMIZER = auto()
-    STOP_CHECKPOINTING = auto()
-    CHECKPOINT_LESS = auto()
-    TRY_FEWER_CHECKPOINTS = auto()
-    CHECK_ROOM = auto()
-    RECORD_ROOM = auto()
-    KEEP_CHECKPOINTS = auto()
-    REUSE_MEMORY = auto()
-    DROP_EMPTY_CACHE = auto()
-    RELIEVE_MEMORY = auto()
-    STOP_GROWING = auto()
-    KEEP_POOL = auto()
-    REUSE_PINNED_MEMORY = auto()
-    CHECK_LATE_HOST = auto()
-    CHECK_LATE_GPU = auto()
-    CHECK_LATE_COPIES = auto()
-    CHECK_LATE_RANK = auto()
-
+from rooflight.findings.advice.needs import Need
 
 _ANY = None
 _TORCH, _COMPILED = Framework.EAGER, Framework.COMPILED
@@ -115,9 +14,9 @@ _GGML_GEMM = "Try another quantisation type or batch size (-ub), or a build tune
 _ENGINE_ATTENTION = "Compare the other choices of --attention-backend at this batch."
 _ENGINE_WARM_UP = "Send requests of the same sizes before you start the profiler."
 _TUNABLE_OP = "Let TunableOp pick the kernels for these shapes: PYTORCH_TUNABLEOP_ENABLED=1."
-_TF32_ROUNDS = "TF32 rounds the factors to about 3 digits, so check the accuracy."
-_BF16_ROUNDS = "BF16 keeps 2 to 3 digits, so check the accuracy."
-_FP16_OVERFLOWS = "FP16 keeps 3 digits and overflows at 65,504, so check the accuracy."
+TF32_ROUNDS = "TF32 rounds the factors to about 3 digits, so check the accuracy."
+BF16_ROUNDS = "BF16 keeps 2 to 3 digits, so check the accuracy."
+FP16_OVERFLOWS = "FP16 keeps 3 digits and overflows at 65,504, so check the accuracy."
 _AUTOCAST = 'Run the forward pass under torch.autocast("cuda", dtype=torch.{})'
 _CHANNELS_LAST = "Convert the model and its inputs with .to(memory_format=torch.{layout})"
 _REUSE = "Allocate these buffers once and reuse them, or take them from a memory pool."
@@ -125,7 +24,7 @@ _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
 _ON_TORCH, _ENGINES = (_TORCH, _VLLM, _SGLANG), (_VLLM, _SGLANG)
 
 # Compiled PyTorch takes eager PyTorch's advice where it has none of its own.
-_ADVICE: dict[Need, dict[Framework | None, str]] = {
+ADVICE: dict[Need, dict[Framework | None, str]] = {
     Need.WARM_UP: {
         _ANY: "Run the same work a few times before the part that you record.",
         _TORCH: "Run a few steps before you record, with schedule(wait=1, warmup=2, active=3).",
@@ -426,32 +325,31 @@ _ADVICE: dict[Need, dict[Framework | None, str]] = {
     },
     Need.ALLOW_TF32: {
         _ANY: "Allow TF32: CUBLAS_TF32_TENSOR_OP_MATH in cuBLAS, or your framework's switch. "
-        f"{_TF32_ROUNDS}",
-        **dict.fromkeys(_ON_TORCH, f"Set {{settings}}. {_TF32_ROUNDS}"),
+        f"{TF32_ROUNDS}",
+        **dict.fromkeys(_ON_TORCH, f"Set {{settings}}. {TF32_ROUNDS}"),
     },
     Need.ALLOW_TF32_ON_AMD: {
-        _ANY: f"Ask hipBLASLt for HIPBLAS_COMPUTE_32F_FAST_TF32. {_TF32_ROUNDS}",
+        _ANY: f"Ask hipBLASLt for HIPBLAS_COMPUTE_32F_FAST_TF32. {TF32_ROUNDS}",
         **dict.fromkeys(
             _ON_TORCH,
-            f"Set {{settings}}; older releases also need HIPBLASLT_ALLOW_TF32=1. {_TF32_ROUNDS}",
+            f"Set {{settings}}; older releases also need HIPBLASLT_ALLOW_TF32=1. {TF32_ROUNDS}",
         ),
     },
     Need.USE_BF16: {
-        _ANY: f"Give these kernels BF16 operands, and accumulate in FP32. {_BF16_ROUNDS}",
-        _TORCH: f"{_AUTOCAST.format('bfloat16')}. {_BF16_ROUNDS}",
-        **dict.fromkeys(_ENGINES, f"Start the server with --dtype bfloat16. {_BF16_ROUNDS}"),
+        _ANY: f"Give these kernels BF16 operands, and accumulate in FP32. {BF16_ROUNDS}",
+        _TORCH: f"{_AUTOCAST.format('bfloat16')}. {BF16_ROUNDS}",
+        **dict.fromkeys(_ENGINES, f"Start the server with --dtype bfloat16. {BF16_ROUNDS}"),
     },
     Need.USE_FP16: {
-        _ANY: f"Give these kernels FP16 operands, and accumulate in FP32. {_FP16_OVERFLOWS}",
-        _TORCH: f"{_AUTOCAST.format('float16')}. {_FP16_OVERFLOWS}",
-        **dict.fromkeys(_ENGINES, f"Start the server with --dtype float16. {_FP16_OVERFLOWS}"),
+        _ANY: f"Give these kernels FP16 operands, and accumulate in FP32. {FP16_OVERFLOWS}",
+        _TORCH: f"{_AUTOCAST.format('float16')}. {FP16_OVERFLOWS}",
+        **dict.fromkeys(_ENGINES, f"Start the server with --dtype float16. {FP16_OVERFLOWS}"),
     },
     Need.TRAIN_IN_FP16: {
-        _ANY: "Give these kernels FP16 operands, and in training scale the loss. "
-        f"{_FP16_OVERFLOWS}",
+        _ANY: f"Give these kernels FP16 operands, and in training scale the loss. {FP16_OVERFLOWS}",
         _TORCH: f"{_AUTOCAST.format('float16')}, and train with a torch.amp.GradScaler. "
-        f"{_FP16_OVERFLOWS}",
-        **dict.fromkeys(_ENGINES, f"Start the server with --dtype float16. {_FP16_OVERFLOWS}"),
+        f"{FP16_OVERFLOWS}",
+        **dict.fromkeys(_ENGINES, f"Start the server with --dtype float16. {FP16_OVERFLOWS}"),
     },
     Need.NARROW_THE_REST: {
         _ANY: "They may be kept in FP32 on purpose. If not, give them the model's 16-bit type, "
@@ -559,125 +457,7 @@ _ADVICE: dict[Need, dict[Framework | None, str]] = {
 }
 
 
-_COMMAND_BUFFERS = (
-    "XLA can replay launches as graphs (command buffers). Check that XLA_FLAGS does not empty "
-    "--xla_gpu_enable_command_buffer. Some releases also turn them off while profiling, so record "
-    "again with --xla_enable_command_buffers_during_profiling=true there."
-)
-_JAX_GEMM = (
-    "XLA times cuBLAS and Triton kernels for each product. Compare with "
-    "XLA_FLAGS=--xla_gpu_enable_triton_gemm=false, and check that --xla_gpu_autotune_level "
-    "is not 0."
-)
-_JAX_TF32 = (
-    'Drop precision="highest", or set jax_default_matmul_precision to "tensorfloat32". '
-    f"{_TF32_ROUNDS}"
-)
-_JAX_DTYPE = "Compute in jnp.{}: give the layers that dtype, or cast the products' operands"
-_JAX_POOL = (
-    "Let JAX keep its pool: unset XLA_PYTHON_CLIENT_ALLOCATOR, and leave "
-    "XLA_PYTHON_CLIENT_PREALLOCATE on."
-)
-_JAX_REMAT = (
-    "If memory is to spare, take jax.checkpoint (remat) off some layers, or let it keep the "
-    "products with policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable."
-)
-_JAX_ROOM = "JAX's pool ends at XLA_PYTHON_CLIENT_MEM_FRACTION of the memory, 75% by default."
-_JAX_PREFETCH = (
-    "Call jax.device_put on the next batch while the step before it runs, and pass the result."
-)
-_JAX_OVERLAP = "XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true"
-# JAX takes the general advice where it has none here.
-_FOR_JAX = {
-    Need.WARM_UP: "Call each jitted function once with the same shapes, and block_until_ready() "
-    "on its result, before you start the profiler.",
-    Need.SKIP_CAPTURE: "XLA builds its command buffers in the first calls. Run a few steps before "
-    "you start the profiler.",
-    Need.SEE_HOST_CODE: "The profile does not show what runs here. Mark the code with "
-    "jax.profiler.TraceAnnotation, or move it into a function of its own.",
-    Need.PREPARE_AHEAD: "It runs just before an upload. Prepare the next batch in a worker while "
-    "the GPU runs, and read no result in between.",
-    Need.STOP_RECOMPILING: "It traces or compiles again and again. Call jax.jit once, outside the "
-    "loop, and keep shapes and static arguments the same; JAX_EXPLAIN_CACHE_MISSES=1 says why.",
-    Need.LESS_OVERHEAD: "It grows with the number of calls and of arrays. Put the whole step "
-    "under one jax.jit.",
-    Need.PLACE_ARGUMENTS: "Much of it moves or reshards arrays. Place them with jax.device_put "
-    "and the sharding that the function expects: once if they stay the same, else a step ahead.",
-    Need.FEWER_ARGUMENTS: "The step is one jitted call already, whose cost grows with its arrays "
-    "and devices. Pass and return fewer arrays, or run several steps in one call with "
-    "jax.lax.scan.",
-    Need.CAPTURE: _COMMAND_BUFFERS,
-    Need.CAPTURE_ELSEWHERE: _COMMAND_BUFFERS,
-    Need.CAPTURE_THE_REST: "These run outside XLA's command buffers. Put the whole step under "
-    "one jax.jit; --xla_gpu_enable_command_buffer in XLA_FLAGS lists the kinds that it captures.",
-    Need.JIT_THE_STEP: "These ops are dispatched one by one. Put the whole step under one "
-    "jax.jit, which fuses them and launches them together.",
-    Need.DROP_READBACK: "Look here for float(), .item(), np.asarray(), print() or an array in an "
-    "`if`. Keep the value on the GPU, or fetch it with jax.device_get every few steps.",
-    Need.DROP_SYNC: "Drop block_until_ready() unless you are timing. JAX orders the work by "
-    "itself, and can then run ahead of the GPU.",
-    Need.PIN_UPLOAD: _JAX_PREFETCH,
-    Need.UNBLOCK_COPY: _JAX_PREFETCH,
-    Need.PIN_DOWNLOAD: "Start the copy early with copy_to_host_async(), or copy less.",
-    Need.OVERLAP_COPY: f"{_JAX_PREFETCH} For a result, call copy_to_host_async() and read it a "
-    "step later.",
-    Need.BATCH_COPIES: "Each NumPy array or Python number that a jitted function gets is an "
-    "upload. Put constants on the GPU once with jax.device_put, and pack the rest into one.",
-    Need.KEEP_ON_GPU: "If these bytes do not change, upload them once with jax.device_put, and "
-    "pass that array instead of NumPy's.",
-    Need.RESHAPE_TINY_GEMMS: "These are many tiny matrices, which libraries serve badly. Rewrite "
-    "them as one larger einsum, or as a Pallas kernel.",
-    Need.TUNE_GEMM: _JAX_GEMM,
-    Need.TUNE_GEMM_ON_AMD: _JAX_GEMM.replace("cuBLAS", "hipBLASLt"),
-    Need.TUNE_CONV: "XLA times the library's algorithms unless --xla_gpu_autotune_level is 0. "
-    "Keep the channels a multiple of 8. If the stride equals the window, reshape and use a "
-    "product.",
-    Need.TUNE_ATTENTION: "Compare {attention} with the Pallas kernels in "
-    "jax.experimental.pallas.ops.gpu at this shape.",
-    Need.TUNE_FUSED: "XLA generated this kernel. Look at whether it transposes, or reduces over "
-    "an outer axis, and reorder the array's axes to avoid that; or write it in Pallas.",
-    Need.TUNE_ON_CPU: "Check how many cores the process has, or batch small calls with jax.vmap.",
-    Need.FUSE_CHAIN: "These ops run one by one. Put them under one jax.jit, which fuses them.",
-    Need.FUSE_ATTENTION: "Replace the two products and the softmax with {attention}. That takes "
-    "16-bit operands.",
-    Need.HIDE_COMMUNICATION: f"Let XLA run other work during this {{kind}}: {_JAX_OVERLAP}, with "
-    "JAX_ENABLE_PGLE=true for measured times.",
-    Need.SPLIT_AROUND_COLLECTIVE: f"Try {_JAX_OVERLAP}. If the next op needs this result, shard "
-    "the arrays differently, or split the batch so that one half is sent while the other "
-    "is computed.",
-    Need.SEND_LESS: "Look at whether it can send less: a narrower dtype, another sharding, or a "
-    "mesh axis that stays on one machine.",
-    Need.OVERLAP_SENDS: f"Try {_JAX_OVERLAP}. In a pipeline, use more micro-batches and stages of "
-    "equal length.",
-    Need.MERGE_COLLECTIVES: "Let XLA combine them: in XLA_FLAGS, raise "
-    "--xla_gpu_all_reduce_combine_threshold_bytes, or its like for all_gather or reduce_scatter.",
-    Need.ALLOW_TF32: _JAX_TF32,
-    Need.ALLOW_TF32_ON_AMD: _JAX_TF32,
-    Need.USE_BF16: f"{_JAX_DTYPE.format('bfloat16')}. {_BF16_ROUNDS}",
-    Need.USE_FP16: f"{_JAX_DTYPE.format('float16')}. {_FP16_OVERFLOWS}",
-    Need.TRAIN_IN_FP16: f"{_JAX_DTYPE.format('float16')}, and scale the loss. {_FP16_OVERFLOWS}",
-    Need.NARROW_THE_REST: "They may be kept in FP32 on purpose. If not, look for a float32 operand "
-    "that promotes the other, cast it to the model's dtype, and check the accuracy.",
-    Need.STOP_CHECKPOINTING: "They would fit the GPU, so remove jax.checkpoint (remat). "
-    f"{_JAX_ROOM}",
-    Need.CHECKPOINT_LESS: "Not all may fit. Take jax.checkpoint (remat) off about {share} of the "
-    f"layers, which the gain assumes. {_JAX_ROOM}",
-    **dict.fromkeys((Need.TRY_FEWER_CHECKPOINTS, Need.CHECK_ROOM, Need.RECORD_ROOM), _JAX_REMAT),
-    **dict.fromkeys(
-        (Need.REUSE_MEMORY, Need.RELIEVE_MEMORY, Need.KEEP_POOL, Need.DROP_EMPTY_CACHE), _JAX_POOL
-    ),
-    Need.STOP_GROWING: "The pool keeps growing. Donate the arguments that a step replaces "
-    "(donate_argnums), and leave XLA_PYTHON_CLIENT_PREALLOCATE on.",
-}
-_JAX_ATTENTION = {
-    "cuda": 'jax.nn.dot_product_attention(..., implementation="cudnn")',
-    "hip": "Transformer Engine's fused attention",
-}
-
-
-def advise(need: Need, framework: Framework, **facts: object) -> str:
-    if framework == Framework.JAX and need in _FOR_JAX:
-        return _FOR_JAX[need].format(attention=_JAX_ATTENTION.get(str(facts.get("api"))), **facts)
-    by_framework = _ADVICE[need]
+def general_words(need: Need, framework: Framework) -> str:
+    by_framework = ADVICE[need]
     choices = (framework, _TORCH if framework == _COMPILED else _ANY, _ANY)
-    return next(by_framework[key] for key in choices if key in by_framework).format(**facts)
+    return next(by_framework[key] for key in choices if key in by_framework)
