@@ -123,6 +123,8 @@ def test_verdicts(library, given, outcome, rule, verdict):
         ("pytorch-flash gfx1100", shape(), ["aotriton-target"]),
         ("pytorch-efficient gfx942", shape(d=192, hdim_v=128), ["older-aotriton"]),
         ("pytorch-efficient sm90", shape(mask=3, sliding_window=64), ["explicit-mask"]),
+        ("rocke-gfx950 gfx950", shape(dense_persistent="on"), ["engine-grid"]),
+        ("rocke-gfx950 gfx950", shape(dense_persistent="auto"), []),
         ("aiter gfx942", shape(lengths=(128, 512), mask=2), ["short-queries"]),
         # mha.py drops a left bound of at least the keys' length, and that bound is the width - 1.
         ("aiter gfx942", shape(lengths=(512, 512), mask=3, sliding_window=512), ["full-window"]),
@@ -147,6 +149,11 @@ def test_caveats(library, given, caveats, verdict):
             {"block_n": 128},
             "wide DMA needs block_n 64",
         ),
+        ("rocke-gfx950", shape(d=64, dense_persistent="on"), {"wide_lds_dma": True}, "size 128"),
+        ("rocke-gfx950", shape(lengths=(256, 512), mask=2), {"persistent": True}, "plain grid"),
+        ("rocke-gfx950", shape(lengths=(256, 512), mask=2), {"sliding_window": 64}, "a window"),
+        ("rocke-gfx950", shape(), {"sliding_window": -64}, "a window must"),
+        ("rocke-gfx950", shape(mask=0), {"varlen": True}, "need a causal mask"),
     ],
 )
 def test_knobs_that_the_kernel_rejects(library, given, pins, cause):
@@ -185,6 +192,21 @@ def test_gfx942_derives_its_spec(verdict):
     large = verdict("rocke-gfx942", shape(304, (1, 1), (256, 256), 128))["spec"]
     assert (small["persistent"], small["waves_per_eu"]) == (False, 4)
     assert (large["persistent"], large["waves_per_eu"]) == (True, 2)
+
+
+@pytest.mark.parametrize(("asked", "grid"), [(256, (False, 304)), (228, (True, 228))])
+def test_gfx942_takes_a_grid_of_256_for_none_given(asked, grid, verdict):
+    spec = verdict("rocke-gfx942", shape(300, (1, 1), (256, 256), dense_num_persistent=asked))[
+        "spec"
+    ]
+    assert (spec["persistent"], spec["num_persistent"]) == grid
+
+
+def test_gfx942_pads_v_by_head_size_even_if_v_is_not_transposed():
+    model = ModelLibrary(load_profile("rocke-gfx942"))
+    served = model.dispatch(shape_from_record(shape()))
+    pinned = model.rebuild(served, {"use_cfvst": False, "block_n": 32}, full=True)
+    assert model.policy("v_row_pad", pinned) == 64 - 32
 
 
 def test_every_bundled_library_says_what_it_describes(cli):

@@ -105,14 +105,19 @@ rules:
   - id: window
     stage: spec
     when: sliding_window
-    require: causal and sliding_window % block_n == 0
+    require: causal and sliding_window > 0 and sliding_window % block_n == 0
     message: a window must be causal, and a multiple of block_n wide
   - id: bottom-right
     stage: spec
     when: causal_bottom_right
     require: causal and seqlen_q <= seqlen_kv
     message: a bottom-right diagonal needs at least as many keys as queries
-    source: a later port of the kernel
+    source: rdoshi-amd/rocm-libraries 46eae36c
+  - id: varlen
+    stage: spec
+    when: varlen
+    require: causal and not persistent and not use_sinks
+    message: variable lengths need a causal mask and a plain grid, without sinks
 
   - id: tile-ratio
     require: block_m % block_n == 0

@@ -11,6 +11,8 @@ request:
     dense_num_persistent: 304
 
 terms:
+  # The dispatcher takes 256, the default of both targets, for a count that was not given.
+  grid: 304 if dense_num_persistent == 256 else dense_num_persistent
   padded_columns: block_n + v_row_pad
   k_bytes: (272 if head_size == 128 else 128 + lds_k_group_pad) * block_n
   v_bytes: >
@@ -18,8 +20,8 @@ terms:
 
 spec:
   waves_per_eu: 4 if dtype == 'bf16' and hdim_q == 64 else 2
-  persistent: >
-    dense_persistent == 'on' or (dense_persistent == 'auto' and work >= dense_num_persistent)
+  persistent: dense_persistent == 'on' or (dense_persistent == 'auto' and work >= grid)
+  num_persistent: grid
 
 # Left open in the spec, these are decided when the kernel is built. Each may use those above it.
 policies:
@@ -27,12 +29,13 @@ policies:
     value: head_size == 128
   use_v_swizzle:
     value: use_cfvst
-  v_row_pad:
-    value: max(64, next_pow2(block_n)) - block_n if use_cfvst else 8
+  v_row_pad: # the same with use_cfvst pinned off
+    value: max(64, next_pow2(block_n)) - block_n if head_size == 128 else 8
   use_exp2_fast:
     value: persistent or not (dtype == 'bf16' and head_size == 128)
 
 rules:
+  # The dispatcher's factory would drop a window, sinks and the diagonal's anchor without a word.
   - id: plain-masks
     stage: request
     require: sliding_window == 0 and not bottom_right and not use_sinks

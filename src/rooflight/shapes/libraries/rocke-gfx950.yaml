@@ -50,7 +50,6 @@ rules:
     require: block_m in (128, 256)
     message: block_m must be 128 or 256
   - id: columns-per-wave
-    stage: spec
     require: block_n % waves == 0
     message: the block's waves must divide block_n
   - id: v-row-pad
@@ -60,13 +59,19 @@ rules:
   - id: wide-dma
     stage: spec
     when: wide_lds_dma
-    require: persistent and not ragged
-    message: wide DMA needs a persistent grid and lengths that the tile divides
+    require: persistent and head_size == 128 and not (ragged or varlen)
+    message: wide DMA needs a persistent grid, head size 128 and lengths that the tile divides
   - id: wide-dma-tile
     stage: spec
     when: wide_lds_dma
     require: block_n == 64 and lds_k_group_pad == 8 and lds_v_row_pad == 32
     message: wide DMA needs block_n 64, and pads of 8 for K and 32 for V
+  - id: bottom-right-modes
+    stage: spec
+    when: causal_bottom_right
+    require: not (persistent or sliding_window or varlen)
+    message: a bottom-right diagonal needs a plain grid and fixed lengths, without a window
+    source: rdoshi-amd/rocm-libraries 46eae36c
 
   # The native matcher is narrower than the dispatcher.
   - id: engine-modes
@@ -74,11 +79,16 @@ rules:
     require: not (ragged or sliding_window or causal_bottom_right)
     message: hipDNN's engine does not launch ragged, windowed or bottom-right kernels
     source: native matcher 03c6d3cd
+  - id: engine-grid
+    stage: caveat
+    require: not persistent
+    message: hipDNN's engine launches only the plain grid; a persistent kernel takes other arguments
+    source: native geometry 23b5dd9d
   - id: engine-lds
     stage: caveat
     require: block_n <= (256 if head_size == 64 else 128)
-    message: the tile needs more than the 160 KiB of LDS, so hipDNN's engine does not launch it
-    source: native matcher 03c6d3cd
+    message: the tile needs more than the 160 KiB of LDS, so it cannot be compiled or launched
+    source: native geometry 23b5dd9d
 
 sweep:
   lds_k_group_pad:
