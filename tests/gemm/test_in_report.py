@@ -46,6 +46,14 @@ def test_the_finding_replays_the_plan_that_its_command_prints(cli, tmp_path):
     assert finding["saving_us"] == pytest.approx(4 * 1000 * (1 - 104 / 128), rel=0.01)
 
 
+def test_the_command_runs_for_a_tile_that_only_a_library_holds(cli, tmp_path):
+    name, shape = ORDINARY.replace("256x128", "320x224"), (224 * 20, 320 * 20, 4096)
+    _, (finding,) = reported(cli, trace(tmp_path, name, shape=shape, dur=2000))
+    command = shlex.split(re.search(r"`rooflight (.*?)`", finding["action"])[1])
+    assert command[-3:] == ["--tile", "224x320x64", "--library-tile"]
+    assert cli(*command, "--json", "-").json["tiles"] == 400
+
+
 @pytest.mark.parametrize(
     ("changes", "check", "waves", "found"),
     [

@@ -76,12 +76,27 @@ def test_a_kernel_that_cannot_fit_is_refused(cli, flags, message):
     assert message in " ".join(result.err.split())
 
 
-def test_a_plan_takes_the_tiles_of_assembly_kernels_but_no_impossible_one(cli):
-    plan = "gemm", "plan", 4096, 4096, 4096, "--device", "MI300X", "--json", "-", "--tile"
-    # hipBLASLt runs this tile on an MI300X.
-    (note,) = cli(*plan, "224x320x64").json["notes"]
-    assert "`gemm kernel` refuses it" in note
-    assert cli(*plan, "256x224x64").json["notes"] == []
+def test_a_plan_refuses_a_given_tile_that_its_kernel_cannot_hold(cli):
+    plan = "gemm", "plan", 4096, 4096, 4096, "--json", "-", "--device"
+    # The second has 48 KiB for (256 + 256) x 64 halves.
+    for device, tile in (("MI300X", "224x320x64"), ("P100", "256x256x64")):
+        refused = cli(*plan, device, "--tile", tile)
+        assert (refused.status, refused.out) == (2, "")
+        assert "shared memory" in " ".join(refused.err.split())
+        assert "--library-tile" in refused.err and "--stages" not in refused.err
+    assert cli(*plan, "MI300X", "--tile", "256x224x64").json["notes"] == []
+
+
+def test_a_plan_takes_the_tiles_of_a_library_but_no_impossible_one(cli):
+    size = "gemm", "plan", 4096, 4096, 4096, "--device", "MI300X", "--json", "-"
+    plan = *size, "--library-tile", "--tile"
+    given = cli(*plan, "320x224x64").json
+    # hipBLASLt runs this kernel on an MI300X.
+    named = cli(*size, "--kernel", "Cijk_Alik_Bljk_BBS_BH_MT320x224x64_DTVA1_SK0_WG64_4_1").json
+    assert given["tiles"] == named["tiles"] == 13 * 19
+    assert given == plan_gemm(4096, 4096, 4096, device="MI300X", tile="320x224x64")
+    assert given["notes"] == named["notes"]
+    assert "`gemm kernel` refuses it" in given["notes"][0]
     for tile in ("512x512x64", "256x256x1024"):
         refused = cli(*plan, tile)
         assert (refused.status, "does not fit MI300X" in refused.err) == (2, True)

@@ -31,8 +31,8 @@ def plan_gemm(
     """The modelled launch of each policy, best first: the JSON of `rooflight gemm plan`.
 
     Give one of `tile` (such as "256x256x64"), `kernel` (a kernel's name) and `library` (a logic
-    file), or none to have a tile chosen. The host's settings are its defaults; the environment is
-    not read.
+    file), or none to have a tile chosen. `tile` may be a library's, as with `--library-tile`. The
+    host's settings are its defaults; the environment is not read.
     """
     machine = Machine.of(device if isinstance(device, Device) else load_device(device))
     only = None if policy is None else parse_policy(policy)

@@ -6,13 +6,14 @@ from typing import Any
 
 from rooflight._api.gemm import launch_request
 from rooflight._api.tools.outcome import Outcome
+from rooflight.core.errors import RooflightError
 from rooflight.core.files import write_file
 from rooflight.core.schemas.gemm import KernelDocument, PlanDocument
 from rooflight.devices import load_device
 from rooflight.gemm.kernel.build import Checks, build_kernel, demands_of
 from rooflight.gemm.kernel.source import KernelOptions
 from rooflight.gemm.plan.environment import settings_from
-from rooflight.gemm.plan.fit import Demands
+from rooflight.gemm.plan.fit import Demands, generated_misfit
 from rooflight.gemm.plan.ranking import Request, plan_document
 from rooflight.gemm.plan.tiling import with_chosen_tile
 from rooflight.gemm.plan.values import Machine, Problem
@@ -58,8 +59,18 @@ class Launch:
         return request
 
 
-def plan_launches(launch: Launch, html: str | None) -> Outcome[PlanDocument]:
-    document = plan_document(launch.request(Demands()), launch.only())
+def plan_launches(launch: Launch, html: str | None, *, library_tile: bool) -> Outcome[PlanDocument]:
+    request = launch.request(Demands())
+    misfit = generated_misfit(
+        request.source.kernel.tile, request.problem, request.machine, Demands()
+    )
+    if misfit and launch.tile is not None and not library_tile:
+        raise RooflightError(
+            misfit.cause,
+            hint="Use a smaller tile, or leave out --tile to have one chosen. A library's kernel "
+            "can hold more: to plan one, add --library-tile, or give --kernel NAME instead.",
+        )
+    document = plan_document(request, launch.only())
     if html is not None:
         from rooflight.report.html import render
 

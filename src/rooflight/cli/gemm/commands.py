@@ -21,6 +21,9 @@ app.command()(files.merge)
 @takes_launch_options
 def plan(
     launch: LaunchOptions,
+    library_tile: Annotated[
+        bool, flag("--library-tile", "--tile is a library's, and need not fit a Triton kernel.")
+    ] = False,
     html: Annotated[str | None, option("FILE", "Also draw the plans on a page.")] = None,
     json_path: console.JsonOption = None,
 ) -> None:
@@ -32,7 +35,8 @@ def plan(
     from rooflight._api.tools.gemm_launch import plan_launches
 
     check_outputs([html, json_path], launch.inputs)
-    console.deliver_outcome(plan_launches(launch.described(), html), json_path)
+    outcome = plan_launches(launch.described(), html, library_tile=library_tile)
+    console.deliver_outcome(outcome, json_path)
 
 
 @app.command()

@@ -135,6 +135,14 @@ def _device_option(name: str) -> str:
     return shlex.quote(name) if any(device.name == name for device in bundled_devices()) else "FILE"
 
 
+def _only_a_library_fits(waves: "Waves") -> bool:
+    from rooflight.gemm.plan.fit import Demands, generated_misfit
+
+    request = waves.request
+    tile = request.source.kernel.tile
+    return generated_misfit(tile, request.problem, request.machine, Demands()) is not None
+
+
 def plan_command(waves: "Waves") -> str:
     request = waves.request
     problem, kernel, name = request.problem, request.source.kernel, request.machine.name
@@ -142,6 +150,7 @@ def plan_command(waves: "Waves") -> str:
         f"rooflight gemm plan {problem.m} {problem.n} {problem.k} "
         f"--device {_device_option(name)} --tile {kernel.tile}"
     )
+    command += " --library-tile" if _only_a_library_fits(waves) else ""
     for option, value, usual in (
         ("--batch", problem.batch, 1),
         ("--split-k", kernel.split_k, 1),
@@ -172,11 +181,8 @@ def _detail(one: Remedy) -> str:
 
 
 def _how(waves: "Waves") -> str:
-    from rooflight.gemm.plan.fit import Demands, generated_misfit
-
-    request = waves.request
-    if generated_misfit(request.source.kernel.tile, request.problem, request.machine, Demands()):
-        return ", but without --tile, writes one with a tile that Triton can hold"
+    if _only_a_library_fits(waves):
+        return ", but without --tile and --library-tile, writes one with a tile that Triton holds"
     return " writes it"
 
 

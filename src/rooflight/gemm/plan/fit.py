@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rooflight.core.errors import RooflightError
+from rooflight.core.text import counted
 from rooflight.gemm.plan.values import Machine, Problem, Tile
 
 # The most shared memory (on AMD, LDS) that one workgroup can have.
@@ -89,8 +90,9 @@ def generated_misfit(
     block = block_of(tile, demands.element_bytes)
     if (sums := 4 * block.m * block.n) >= _REGISTER_BYTES:
         return RooflightError(
-            f"the tile {tile} does not fit: Triton needs a {block.m}x{block.n} block for it, "
-            f"whose sums take {sums:,} bytes, and no compute unit has registers to spare for that",
+            f"the tile {tile} does not fit {machine.name} in a Triton kernel: it needs a "
+            f"{block.m}x{block.n} block, whose sums take {sums:,} bytes, more than a compute unit "
+            "can spare in registers or shared memory",
             hint=f"Use a tile of at most 256x256. {_WITHOUT_TILE}",
         )
     # Triton does not pipeline narrow loads.
@@ -99,8 +101,9 @@ def generated_misfit(
         needed = least_shared_bytes(block, demands.element_bytes, stages, arch)
         if needed > SHARED_BYTES[arch]:
             return RooflightError(
-                f"the tile {tile} does not fit {arch}: it needs {needed:,} bytes of shared memory "
-                f"with --stages {stages}, and there are {SHARED_BYTES[arch]:,}",
+                f"the tile {tile} does not fit {arch} in a Triton kernel: it needs {needed:,} "
+                f"bytes of shared memory in {counted(stages, 'stage')}, and there are "
+                f"{SHARED_BYTES[arch]:,}",
                 hint=f"Use fewer --stages or a smaller tile. {_WITHOUT_TILE}",
             )
     return None
