@@ -134,9 +134,15 @@ def test_joined_streams_are_one_file(pack):
     assert (trace.launches.height, trace.warnings) == (LAUNCHES, ())
 
 
+def test_the_format_before_xz_is_read_too():
+    packed = lzma.compress(TRACE, lzma.FORMAT_ALONE)
+    assert read_trace(saved("trace.json.lzma", packed)).launches.height == LAUNCHES
+    assert "lzma data is damaged" in refusal(saved("bad", packed[:13] + b"\xff" * 99))
+
+
 def test_the_tar_program_writes_what_is_read():
     saved("trace.json", TRACE)
-    for style in ("pax", "ustar"):
+    for style in ("pax", "ustar", "v7"):
         subprocess.run([program("tar"), f"--format={style}", "-czf", "../a", "."], check=True)
         assert read_trace("../a").launches.height == LAUNCHES
 

@@ -18,7 +18,7 @@ from rooflight.core.text import shorten
 MAX_BYTES = 256 << 30
 MAX_MEMBERS = 65_536
 MAX_FOLDER_LEVELS = 32
-SUFFIX = r"(?i:\.(zip|tgz|tbz2?|txz|tzst|tar(\.(gz|zstd?|bz2|xz))?))"
+SUFFIX = r"(?i:\.(zip|tgz|tbz2?|txz|tzst|tar(\.(gz|zstd?|bz2|xz|lzma))?))"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR = re.compile(rb".{257}ustar(\x0000|  \0)", re.DOTALL)
 _UNPACK = "Unpack the traces yourself, and give their folder."
@@ -26,7 +26,12 @@ _UNPACK = "Unpack the traces yourself, and give their folder."
 
 def is_archive(head: bytes) -> bool:
     """`head` is the start of the content, after any decompression."""
-    return head.startswith(_ZIP) or bool(_TAR.match(head))
+    try:
+        # The oldest kind of tar has no signature, only its header's checksum.
+        tarfile.TarInfo.frombuf(head[: tarfile.BLOCKSIZE], "latin-1", "strict")
+    except tarfile.HeaderError:
+        return head.startswith(_ZIP) or bool(_TAR.match(head))
+    return True
 
 
 def named_like_archive(path: str) -> bool:

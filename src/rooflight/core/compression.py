@@ -18,7 +18,7 @@ COPY_AGAIN = "Copy the file again from where it was recorded."
 # 2 GiB, which `zstd --long=31` needs.
 _WINDOW_BITS = 31
 _MAGIC_BYTES = 10
-_SUFFIX = re.compile(r"\.(gz|zstd?|bz2|xz)$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.(gz|zstd?|bz2|xz|lzma)$", re.IGNORECASE)
 
 
 def _gzip() -> Any:
@@ -57,6 +57,8 @@ _CODECS = (
     Codec("gzip", re.compile(rb"\x1f\x8b"), _gzip),
     Codec("bzip2", re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"), _bzip2),
     Codec("xz", re.compile(rb"\xfd7zXZ\0"), _xz),
+    # xz's forerunner has no signature, but its tools all start with these settings.
+    Codec("lzma", re.compile(rb"\x5d\0\0"), _xz),
     # The second form is a frame of other data, which pzstd writes first.
     Codec("zstd", re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"), _zstd),
 )

@@ -13,7 +13,7 @@ from rooflight.core.paths import is_url
 from rooflight.readers.source import Source
 
 _HEADER_WITHIN_BYTES = 16 << 10
-_TABLE = re.compile(r"\.(csv|tsv|txt)(\.(gz|zstd?|bz2|xz))?$", re.IGNORECASE)
+_TABLE = re.compile(r"\.(csv|tsv|txt)(\.(gz|zstd?|bz2|xz|lzma))?$", re.IGNORECASE)
 _DOMAIN = re.compile(
     r"(?:^|(?<=[_.-]))(?:(?:kernel|memory_\w+|scratch_memory|[a-z]+_api|regions?|domain)"
     r"_(?:trace|stats)|agent_info|counter_collection|results)(?!.*_(?:trace|stats))",
