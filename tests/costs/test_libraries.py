@@ -113,6 +113,12 @@ def arguments(text):
             "fp16",
             (16, 4, 16),
         ),
+        (
+            "vllm::rocm_aiter_triton_per_tensor_fp8_gemm",
+            "fp8[{m},{k}] fp8[{k},{n}] 15 fp32[1] fp32[1]",
+            "fp8",
+            (8, 8, 16),
+        ),
         ("torchao::int_matmul", "int8[{m},{k}] int8[{k},{n}]", "int8", (8, 8, 32)),
         (
             "torchao::scaled_int8_mm",
@@ -231,6 +237,7 @@ def test_a_grouped_product_reads_only_the_experts_that_it_reaches():
     [
         ("aiter::_topk_softmax", "fp32[8,2] int32[8,2] int32[8,2] bf16[8,64]", 3 * 64 + 1024),
         ("aiter::_moe_sum", "bf16[8,2,64] bf16[8,64]", 2048 + 1024),
+        ("aiter::moe_sorting_fwd", "int32[8,2] - - - - - bf16[8,64] 4 32", 2 * 64 + 2 * 8 * 64),
         ("sglang::_run_activation_inplace", "silu bf16[8,128] bf16[8,64]", 2048 + 1024),
         ("sglang::fused_inplace_qknorm", "bf16[8,4,8] bf16[8,2,8] bf16[8] bf16[8]", 2 * 768 + 32),
         ("sglang::per_token_group_quant", "bf16[8,128] fp8[8,128] fp32[8,1]", 2048 + 1024 + 32),
@@ -266,6 +273,8 @@ def test_a_wrapper_does_not_count_again_the_op_that_it_holds():
 
 
 CACHE = "bf16[9999,1,2,128]"
+SGLANG_LAYER = "sglang::unified_attention_with_output"
+WRAPPED_DECODE = "sglang_profiler::decode_attention_decode_attention_fwd_1"
 
 
 @pytest.mark.parametrize(
@@ -322,12 +331,59 @@ def test_wrappers_in_a_trace_get_their_steps_lengths(tmp_path):
             "bf16[4,1,16,576] bf16[99,64,1,576] 512 int32[4] int32[4,9]",
         ),
         ("vllm::rocm_aiter_mla_decode_fwd", "bf16[4,16,576] bf16[99,1,1,576] bf16[4,16,512]"),
+        (SGLANG_LAYER, "bf16[4,16,576] bf16[4,1,576] bf16[4,1,512] bf16[4,8192] - 3"),
+        (SGLANG_LAYER, "bf16[4,16,512] bf16[4,1,512] bf16[4,1,512] - - 3 bf16[4,16,64]"),
+        (WRAPPED_DECODE, "bf16[4,16,576] bf16[9999,1,576] bf16[9999,1,512]"),
     ],
 )
 def test_latent_decode_reads_its_cache_once(name, given):
     found = cost(name, *arguments(given), setting=DECODE)
     assert found.flops == 2 * 16 * 1000 * (576 + 512)
     assert found.bytes == 2 * (1000 * 576 + 4 * 16 * (576 + 512))
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        (SGLANG_LAYER, "bf16[4,3072] bf16[4,1,192] bf16[4,1,128]"),
+        (WRAPPED_DECODE, "bf16[4,16,192] bf16[9999,1,192] bf16[9999,1,128]"),
+    ],
+)
+def test_narrow_values_beside_one_head_of_keys_are_a_cache_of_their_own(name, given):
+    found = cost(name, *arguments(given), setting=DECODE)
+    assert found.flops == 2 * 16 * 1000 * (192 + 128)
+    assert found.bytes == 2 * (1000 + 4 * 16) * (192 + 128)
+
+
+def test_sglangs_layer_is_not_taken_for_dense_when_it_lists_its_keys():
+    given = *arguments("bf16[4,16,512] bf16[4,1,512] bf16[4,1,512]"), *[None] * 9, "int32[4,2048]"
+    with pytest.raises(UnknownCostError, match="sparse"):
+        cost(SGLANG_LAYER, *given, setting=DECODE)
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("sgl_trtllm_fp8_block_scale_moe_wrapper", "fp32[4096,64] - X fp32[2,4096] W1 - W2 -"),
+        ("sgl_trtllm_fp8_block_scale_routed_moe_wrapper", "int32[4096,4] - X - W1 - W2 -"),
+        ("trtllm_fp8_block_scale_moe_out_wrapper", "fp32[4096,64] - X - W1 - - - - W2 - -"),
+        ("trtllm_fp8_block_scale_routed_moe_out_wrapper", "int32[4096,4] - - X - W1 - - - - W2 -"),
+        ("trtllm_fp8_per_tensor_scale_moe_wrapper", "fp32[4096,64] - X W1 - - W2 -"),
+        ("trtllm_fp8_per_tensor_scale_routed_moe_out_wrapper", "int32[4096,4] - X W1 - - W2 - -"),
+    ],
+)
+def test_tensorrt_llms_experts_in_sglang(name, given):
+    """16 of 64 experts are here, and a token uses 4. The first stack is stored in blocks."""
+    tensors = {"X": "fp8[4096,256]", "W1": "uint8[16,2,1024,128]", "W2": "fp8[16,256,512]"}
+    found = cost(f"sglang::{name}", *(tensors.get(arg, arg) for arg in arguments(given)), 64, 4)
+    assert (found.flops, found.precision) == (2 * 4096 * 4 * 3 * 256 * 512 // 4, "fp8")
+    assert found.bytes == 16 * 3 * 256 * 512 + 4096 * 256 * (1 + 2)
+
+
+def test_quantising_masked_rows_is_an_upper_bound():
+    given = arguments("bf16[2,8,128] fp8[2,8,128] fp32[2,8,1] 128 - - - - - int32[2]")
+    found = cost("sgl_kernel::sgl_per_token_group_quant_8bit_v2", *given)
+    assert (found.bytes, found.basis) == (16 * (2 * 128 + 128 + 4), "upper bound")
 
 
 def test_sparse_and_dense_prefill_of_flash_mla():
@@ -354,6 +410,12 @@ def test_a_decoding_step_of_gated_deltanet_moves_each_requests_state():
     layer = cost("vllm::qwen_gdn_attention_core", *padded, setting=DECODE, inner=view)
     assert (layer.flops, layer.writes[-1]) == (packed.flops, state)
     assert cost("vllm::gdn_attention_core", *padded, setting=DECODE).is_loose
+    # These take the norm's gate beside Q, K and V, and both other gates as one.
+    given = arguments("bf16[8,1280] bf16[8,16] bf16[8,8,64]")
+    for kind in ("packed", "rocm"):
+        name = f"vllm::qwen_gdn_attention_core_fused_norm_{kind}"
+        fused = cost(name, *given, setting=DECODE, inner=view)
+        assert fused.bytes == 2 * state + 2 * 4 * (1280 + 16 + 512)
 
 
 def test_long_sequences_of_gated_deltanet_and_mamba_promise_no_gain():

@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 
 from rooflight.core.cost import Cost, MissingSizeError, UnknownCostError
 from rooflight.core.opcall import OpCall
-from rooflight.core.tensor import FP4, FP8, INT8, INT32, UINT8, DType, Tensor
+from rooflight.core.tensor import BF16, FP4, FP8, INT8, INT32, UINT8, DType, Tensor
 from rooflight.costs.experts import (
     ROUTERS,
     Placement,
     known_placement,
     placement_by_mask,
     placement_doubt,
+    placement_of,
 )
 from rooflight.costs.formulas import precision_of
 from rooflight.costs.operands import (
     argument,
     assuming,
     at_most,
+    dense,
     flag_at,
     optional_int,
     optional_tensor,
@@ -73,7 +75,8 @@ def _cost(call: OpCall, hidden: Tensor, experts: _Experts, *assumptions: str | N
     # Under expert parallelism the GPUs take turns at the shared experts, token by token.
     choices = tokens * (experts.per_token + place.shared) * place.local
     flops = 2 * choices * experts.local_values // (place.count * stacked)
-    cost = traffic([hidden, weights], [hidden], flops, matrix=True)
+    result = dense(hidden, BF16) if hidden.dtype.block_bytes == 1 else hidden
+    cost = traffic([hidden, weights], [result], flops, matrix=True)
     precision = precision_of(_activation_type(call, hidden, experts), experts.dtype)
     used = f"{reached * place.count / place.local:.3g} of {place.count}"
     return assuming(
@@ -237,6 +240,26 @@ def fused_experts(call: OpCall) -> Cost:
     return at_most(cost, None if known else placement_doubt(stacked))
 
 
+# The positions of the hidden states and of the two stacks of weights.
+_TRTLLM_OPS = {
+    "sglang::sgl_trtllm_fp8_block_scale_moe_wrapper": (2, 4, 6),
+    "sglang::sgl_trtllm_fp8_block_scale_routed_moe_wrapper": (2, 4, 6),
+    "sglang::trtllm_fp8_block_scale_moe_out_wrapper": (2, 4, 9),
+    "sglang::trtllm_fp8_block_scale_routed_moe_out_wrapper": (3, 5, 10),
+    "sglang::trtllm_fp8_per_tensor_scale_moe_wrapper": (2, 3, 6),
+    "sglang::trtllm_fp8_per_tensor_scale_routed_moe_out_wrapper": (2, 3, 6),
+}
+
+
+@cost_model(*_TRTLLM_OPS, family="moe", covers_inner=True)
+def trtllm_experts(call: OpCall) -> Cost:
+    """The first two whole numbers are the layer's experts, and those that a token uses."""
+    hidden, *weights = (tensor_at(call, position) for position in _TRTLLM_OPS[call.name])
+    count, per_token, *_ = (arg for arg in call.args or () if type(arg) is int)
+    place, values = placement_of(count, weights[0].shape[0]), sum(stack.numel for stack in weights)
+    return _cost(call, hidden, _Experts(place, per_token, values, FP8))
+
+
 @cost_model(*ROUTERS, "SortTokens", family="moe")
 def routing(call: OpCall) -> Cost:
     return traffic(call.tensors, [], max(operand.numel for operand in call.tensors))
@@ -257,7 +280,9 @@ def choose_experts(call: OpCall) -> Cost:
 )
 def sort_by_expert(call: OpCall) -> Cost:
     choices = tensor_at(call, 0)
-    return traffic([choices], [INT32.nbytes(choices.numel)])
+    # AITER also clears the buffer that the experts add their results to.
+    cleared = optional_tensor(call, 6) if call.name.endswith("sorting_fwd") else None
+    return traffic([choices], [INT32.nbytes(choices.numel), cleared])
 
 
 @cost_model(

@@ -19,6 +19,10 @@ from rooflight.costs.wrappers import wrapped
 # TensorRT-LLM's kernels name their mask.
 _WINDOWED_KERNEL = re.compile("Sliding")
 _FULL_KERNEL = re.compile("fmha.*Kv(Causal|Dense)")
+# The positions of `q_rope` and `topk_indices` in SGLang's layer.
+_ROTARY_QUERIES, _CHOSEN_KEYS = 6, 12
+# Below this, narrower values are a head of their own, as 128 is beside keys of 192.
+_NARROWEST_LATENT = 256
 
 
 def with_layer_window(call: OpCall, heads: Attention, phases: list[Requests]) -> Cost:
@@ -95,9 +99,25 @@ def attention_layer(call: OpCall) -> Cost:
         size = k.shape[-1] if len(k.shape) == 3 else cache.shape[-1] if cache else None
         if size is None:
             raise UnknownCostError("the trace does not hold the size of its heads")
-        q, k, v = (Tensor((tokens, t.numel // tokens // size, size), t.dtype) for t in (q, k, v))
+        q, k, v = (
+            t if len(t.shape) == 3 else Tensor((tokens, t.numel // tokens // size, size), t.dtype)
+            for t in (q, k, v)
+        )
     heads = cache_heads(q, k.shape[-2], v.shape[-1], cache or (k if q.dtype != FP8 else None))
-    return with_layer_window(call, heads, left_to_wrapper(call, tokens))
+    if call.name.startswith("sglang::"):
+        if optional_tensor(call, _CHOSEN_KEYS):
+            raise UnknownCostError("its attention is sparse, which is not modelled for this op")
+        # Latent attention may pass the rotary part of Q apart.
+        rotary = optional_tensor(call, _ROTARY_QUERIES)
+        heads = replace(heads, head_dim=heads.head_dim + (rotary.shape[-1] if rotary else 0))
+    return _over_cache(call, heads, left_to_wrapper(call, tokens))
+
+
+def _over_cache(call: OpCall, heads: Attention, phases: list[Requests]) -> Cost:
+    """A latent cache has one head, of which V is the start, and no window."""
+    if heads.kv_heads == 1 and _NARROWEST_LATENT <= heads.v_head_dim < heads.head_dim:
+        return batch_attention_cost(replace(heads, shared_kv=True), call.setting.batch, phases)
+    return with_layer_window(call, heads, phases)
 
 
 def decoding_requests(call: OpCall, tokens: int) -> list[Requests]:
@@ -136,17 +156,14 @@ def decode_kernel(call: OpCall) -> Cost:
     uses_setting=True,
 )
 def triton_decode(call: OpCall) -> Cost:
-    """Takes Q and the two caches. A latent cache has one head, and V is the start of K."""
+    """Takes Q and the two caches."""
     q, k, v = (tensor_at(call, position) for position in range(3))
     heads = cache_heads(q, k.shape[-2], v.shape[-1], k)
-    if k.shape[-2] == 1 and v.shape[-1] < k.shape[-1]:
-        heads = replace(heads, shared_kv=True)
-        return batch_attention_cost(heads, call.setting.batch, decoding_requests(call, q.shape[0]))
-    return with_layer_window(call, heads, decoding_requests(call, q.shape[0]))
+    return _over_cache(call, heads, decoding_requests(call, q.shape[0]))
 
 
 @cost_model(*wrapped("extend_attention_fwd"), family="attention", uses_setting=True)
 def triton_extend(call: OpCall) -> Cost:
     q, k, v = (tensor_at(call, position) for position in range(3))
     heads = cache_heads(q, k.shape[-2], v.shape[-1], optional_tensor(call, 4))
-    return with_layer_window(call, heads, requests_for(call.setting.batch, q.shape[0]))
+    return _over_cache(call, heads, requests_for(call.setting.batch, q.shape[0]))

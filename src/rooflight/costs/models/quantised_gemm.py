@@ -174,6 +174,7 @@ def fp4_into(call: OpCall) -> Cost:
     *within("sgl_kernel", "fp8_scaled_mm int8_scaled_mm fp8_blockwise_scaled_mm"),
     *within("vllm", "bmm_fp8 rocm_per_tensor_w8a8_scaled_mm_impl mm_mxfp8"),
     "vllm::rocm_per_tensor_float_w8a8_scaled_mm_impl",
+    "vllm::rocm_aiter_triton_per_tensor_fp8_gemm",
     *within("sglang", "flashinfer_bmm_fp8 flashinfer_bmm_fp8_batched flashinfer_mm_mxfp8"),
     *within("torchao", "scaled_int8_mm int_scaled_matmul mx_fp8_bf16 blockwise_scaled_mm"),
     *within("torchao", "swizzle_mm swizzle_scaled_mm"),

@@ -78,7 +78,6 @@ _POINTWISE = {
         "_C::per_token_group_quant_int8",
         *within("sgl_kernel", "sgl_per_token_quant_fp8 sgl_per_tensor_quant_fp8"),
         *within("sgl_kernel", "sgl_per_token_group_quant_fp8 sgl_per_token_group_quant_8bit"),
-        "sgl_kernel::sgl_per_token_group_quant_8bit_v2",
         *within("sglang", "per_token_quant_fp8 per_tensor_quant_fp8"),
     ],
     "wwrr": ["_C::silu_and_mul_nvfp4_quant"],
@@ -119,7 +118,9 @@ def wrapped_norm(call: OpCall) -> Cost:
 
 
 @cost_model(
-    *within("sglang", "per_token_group_quant per_token_group_quant_8bit_v2"), family="elementwise"
+    *within("sglang", "per_token_group_quant per_token_group_quant_8bit_v2"),
+    "sgl_kernel::sgl_per_token_group_quant_8bit_v2",
+    family="elementwise",
 )
 def quantise_groups(call: OpCall) -> Cost:
     values = tensor_at(call, 0)

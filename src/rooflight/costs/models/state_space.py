@@ -5,6 +5,7 @@ matrix units, and come nowhere near this floor, so only a decoding step promises
 """
 
 import math
+import re
 from dataclasses import replace
 
 from rooflight.core.cost import Cost, UnknownCostError
@@ -55,13 +56,14 @@ def _seen_inside(call: OpCall) -> list[Tensor]:
 
 @cost_model(
     *within("vllm", "gdn_attention_core qwen_gdn_attention_core"),
+    re.compile(r"vllm::qwen_gdn_attention_core_fused_norm_(packed|rocm)$"),
     family="attention",
     covers_inner=True,
     uses_setting=True,
 )
 def delta_layer(call: OpCall) -> Cost:
-    """Takes Q, K and V side by side, two gates and the result. It finds its state by name."""
-    mixed, out = tensor_at(call, 0), tensor_at(call, 3)
+    """Takes Q, K and V side by side, the gates and the result. It finds its state by name."""
+    mixed, out = tensor_at(call, 0), tensor_at(call, 2 if "fused_norm" in call.name else 3)
     sequences, tokens = _in_step(call, out.shape[0])
     # The states of all requests, as [slots, heads, value size, key size].
     seen = (t for t in _seen_inside(call) if len(t.shape) == 4 and t.shape[1:3] == out.shape[1:])
