@@ -53,6 +53,23 @@ def test_a_row_above_its_roof_is_flagged_and_never_clamped(tmp_path, elements, f
     assert ("last-level cache" in row["flag"]) is fits
 
 
+@pytest.mark.parametrize(
+    ("op", "shapes", "dur", "cause"),
+    [
+        # 400 MiB take 125 us, and twice the 50 MiB of the cache are a quarter of them.
+        ("aten::neg", [[100 * MIB]], 100, "enough of the data can stay"),
+        ("aten::neg", [[100 * MIB]], 80, "counts too much"),
+        # Its 24 MiB fit the cache, but its arithmetic alone takes 17 us.
+        ("aten::mm", [[2048, 2048]] * 2, 10, "counts too much"),
+        ("aten::neg", [[8]], 0.01, "rounded down"),
+    ],
+)
+def test_the_cache_is_blamed_only_for_what_it_can_explain(tmp_path, op, shapes, dur, cause):
+    t = TraceBuilder()
+    t.kernel(op, *shapes, dur=dur)
+    assert cause in only_row(t, tmp_path)["flag"]
+
+
 def test_without_a_device_there_are_still_times_flops_and_bytes(tmp_path):
     t = TraceBuilder(device=None)
     t.kernel("aten::mm", [8, 16], [16, 32], dur=5)

@@ -104,6 +104,8 @@ def test_the_config_alone_agrees_with_the_capture():
     assert step["step_us"] == alone["totals"]["step_us"]
     assert alone["totals"]["modelled_share"] >= 0.9
     assert "takes 4.1 times its estimated floor" in str(alone["verdict"])
+    for document, share in ((alone, 26), (captured, 29), (report(DECODE).to_dict(), 29)):
+        assert f"with 67% of the time at {share}% of its roof" in document["verdict"]
     own, reference = alone["findings"][0], captured["findings"][0]
     assert own["rule"] == reference["rule"]
     assert own["saving_us"] == pytest.approx(reference["saving_us"], rel=0.01)

@@ -62,8 +62,9 @@ class Flag(Enum):
     """Why a row is above its roof."""
 
     CACHED = auto()
-    HALF_CACHED = auto()
-    TOO_LARGE_FOR_CACHE = auto()
+    PARTLY_CACHED = auto()
+    BRIEF = auto()
+    UNEXPLAINED = auto()
     FEWER_PRODUCTS = auto()
 
 
@@ -106,14 +107,20 @@ class Row:
         return Call(cost, self.family, (self.kernel,))
 
     def flag(self, device: Device | None) -> Flag | None:
-        if not (self.cost and device and (self.efficiency or 0) > ABOVE_ROOF):
+        efficiency = self.efficiency or 0
+        if not (self.cost and self.floor and device and efficiency > ABOVE_ROOF):
             return None
         if self.saves_products:
             return Flag.FEWER_PRODUCTS
-        cache = (device.last_cache_mib or 0) * 2**20 if self.cost.link == "memory" else 0
+        if self.floor.bound == Bound.LATENCY:
+            return Flag.BRIEF
+        has_cache = self.floor.bound == Bound.MEMORY and self.cost.link == "memory"
+        cache = (device.last_cache_mib or 0) * 2**20 if has_cache else 0
         if self.cost.bytes <= cache:
             return Flag.CACHED
-        return Flag.HALF_CACHED if self.cost.bytes <= 2 * cache else Flag.TOO_LARGE_FOR_CACHE
+        # The cache may hold inputs when the kernel starts, and results when it ends.
+        too_many = self.cost.bytes * (1 - ABOVE_ROOF / efficiency)
+        return Flag.PARTLY_CACHED if too_many <= 2 * cache else Flag.UNEXPLAINED
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,10 @@ from rooflight.report.trace.verdict import verdict
 _TRUSTED_REPLAY = 0.05
 _FLAGS = {
     Flag.CACHED: "above the roof: the data fits the last-level cache",
-    Flag.HALF_CACHED: "above the roof: half of the data or more fits the last-level cache",
+    Flag.PARTLY_CACHED: "above the roof: enough of the data can stay in the last-level cache",
+    Flag.BRIEF: "above the roof: it does not wait for memory, or its time was rounded down",
     Flag.FEWER_PRODUCTS: "above the roof: a Winograd or FFT convolution does fewer FLOPs",
-    Flag.TOO_LARGE_FOR_CACHE: (
+    Flag.UNEXPLAINED: (
         "above the roof: the cost model counts too much, or the device's peak is too low"
     ),
 }
@@ -293,11 +294,11 @@ def report_notices(analysis: Analysis, report: ReportDocument) -> list[Notice]:
             )
         )
     flags = [row.flag(analysis.device) for row in analysis.work.rows]
-    if flagged := flags.count(Flag.TOO_LARGE_FOR_CACHE):
+    if flagged := flags.count(Flag.UNEXPLAINED):
         warnings.append(
             Notice(
                 "above-roof",
-                f"{counted(flagged, 'row')} above the roof, and too large for the cache: "
+                f"{counted(flagged, 'row')} above the roof, by more than the cache explains: "
                 "see `flag` in the op table, and check the device",
             )
         )

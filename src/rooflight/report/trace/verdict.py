@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from rooflight.analysis.ops.roofline import Bound
+from rooflight.core.op_names import without_namespace
 from rooflight.core.schemas.report import Budget, FindingEntry, ReportDocument
-from rooflight.core.text import counted, format_share, format_us
+from rooflight.core.text import counted, format_share, format_us, shorten
 from rooflight.findings.ranking import LARGE, Ranking
 
 # Past these shares, a part of the step and what the trace cannot tell belong in the verdict.
@@ -149,6 +151,24 @@ def _far_from_floor(report: ReportDocument) -> str | None:
     return f"a {main['phase']} step takes {times:.1f} times its estimated floor"
 
 
+def _suspect(report: ReportDocument) -> str | None:
+    """The longest op, if its estimated cost leaves too wide a range to call it slow."""
+    op, totals = next(iter(report["ops"]), None), report["totals"]
+    if not op or op["basis"] == "exact" or op["bound"] == Bound.LATENCY.value:
+        return None
+    efficiency = op["efficiency"] or 1
+    share = op["gpu_us"] / (totals["launch_us"] or 1)
+    lost_us = share * (1 - efficiency) * report["step_budget"]["compute"]
+    is_judged = any(finding["rule"] == "below-roof" for finding in report["findings"])
+    if is_judged or efficiency >= _FAR_FROM_FLOOR or lost_us <= _MUCH * totals["step_us"]:
+        return None
+    return (
+        f"Look first at {shorten(without_namespace(op['name']), 48)}, with {format_share(share)} "
+        f"of the time at {format_share(efficiency)} of its roof; such kernels vary too much to "
+        "promise a gain."
+    )
+
+
 def _no_large_fix(report: ReportDocument) -> str:
     totals = report["totals"]
     if (report["combined"]["saving_share"] or 0) >= 2 * LARGE:
@@ -161,8 +181,10 @@ def _no_large_fix(report: ReportDocument) -> str:
     if totals["modelled_share"] < 1 - _MUCH and budget["compute"]:
         unrated = format_share(1 - totals["modelled_share"])
         return f"No large fix was found, but {unrated} of the kernel time could not be rated."
-    if far := _far_from_floor(report):
-        return f"No large fix was found, though {far}."
+    far, suspect = _far_from_floor(report), _suspect(report)
+    if far or suspect:
+        opening = f"No large fix was found, though {far}." if far else "No large fix was found."
+        return f"{opening} {suspect}" if suspect else opening
     if unchecked := len(report["not_checked"]):
         return f"There is nothing large to fix, with {counted(unchecked, 'rule')} not checked."
     return "There is nothing large to fix."
