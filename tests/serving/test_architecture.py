@@ -108,6 +108,7 @@ def test_a_list_of_attention_types_may_hold_only_the_ordinary_one(tmp_path):
         ({"vocab_size": None}, "lacks vocab_size"),
         ({"mamba_d_state": 16}, "state-space layers"),
         ({"index_topk": 2048}, "sparse attention"),
+        ({"attention_other_setting": {"num_attention_heads": 96}}, "differ between layers"),
         ({"model_type": "falcon"}, "'falcon' are not modelled"),
         ({"layer_types": ["full_attention"] * 3}, "32 layers, but its layer_types lists 3"),
         ({"num_key_value_heads": [8, 4]}, "num_key_value_heads is not modelled"),

@@ -60,7 +60,7 @@ _PARTS = (
     (r"^(is_encoder_decoder|cross_attention_layers|add_cross_attention)$", "cross-attention"),
     (r"^(num_kv_shared_layers|cla_share_factor)$", "a cache that layers share"),
     (
-        r"^(block_configs|swa_\w*head\w*|hidden_size_per_layer_input)$",
+        r"^(block_configs|swa_\w*head\w*|hidden_size_per_layer_input|attention_other_setting)$",
         "sizes that differ between layers",
     ),
     (r"^(linear_attn_config|conv_L_cache)$", "this kind of linear layer"),
