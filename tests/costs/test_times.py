@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.calls import cost
 from support.needs import ROOT, shared_path
 
 from rooflight.core.cost import Cost
@@ -220,3 +221,20 @@ def test_the_bundled_constants_meet_the_held_out_half_of_the_tables(monkeypatch)
     for name, most in (("gemm-bf16", 0.12), ("gemm-fp8", 0.2), ("attention-prefill", 0.15)):
         error, in_range, slow, caught = judge_table(name, 500, left_out=False)
         assert error < most and in_range > 0.8 and slow < 0.03 and caught > 0.9
+
+
+def test_a_layer_of_experts_is_several_kernels_that_pass_its_routed_rows_on():
+    weights = "bf16[16,384,4096]", "bf16[16,4096,192]"
+    routing = "fp32[8192,8]", "int32[8192,8]", *[None] * 9, "int32[128]"
+    layer = cost("vllm::fused_experts", "bf16[8192,4096]", *weights, *routing)
+    # An eighth of the experts are here.
+    assert layer.routed_bytes == 8192 * 8 * 4096 * 2 // 8
+    costs = (
+        layer,
+        replace(layer, routed_bytes=2 * layer.routed_bytes),
+        replace(layer, routed_bytes=0),
+    )
+    once, twice, products = estimate(Workload(Call(own, "moe") for own in costs), H100).ns
+    passes = twice - once
+    assert once == pytest.approx(products + 15_000 + passes)
+    assert 0.7 < 3 * layer.routed_bytes / 3350 / passes < 1

@@ -11,7 +11,8 @@ import rooflight
 
 # Members that the built-in cost models use, and that the manual does not offer.
 INTERNAL = re.compile(
-    r"OpCall\.(?!name|args|tensors|kernels)|Cost\.(link|reads|writes|shape)|Tensor\.stored"
+    r"OpCall\.(?!name|args|tensors|kernels)|Cost\.(link|reads|writes|shape|routed)"
+    r"|Tensor\.stored"
 )
 
 

@@ -89,6 +89,9 @@ DOUBT_OTHER_VENDOR = (1.4, 1.8)
 DOUBT_UNMEASURED_DEVICE = (1.25, 2.0)
 DOUBT_UNMEASURED_KIND = (1.2, 1.5)
 DOUBT_ROUGH_COST = (1.3, 2.5)
+# A layer of experts is several kernels, which gather each routed row, write its result and read
+# that again to add it up. Both figures were chosen on aiconfigurator's tables of such layers.
+EXPERT_LAYER_US, ROUTED_PASSES = 15.0, 3
 # A kernel is slow past this many times the top of its range. Set on the fitted half of the tables.
 SLOW_BEYOND_RANGE = 1.4
 # The tables time a kernel in a loop. In the public H100 and B200 traces, the shortest products take

@@ -28,6 +28,8 @@ class Cost:
     shape: OpShape | None = field(default=None, repr=False)
     # The true work may be several times this, as under an unseen mask: it promises no gain.
     is_loose: bool = False
+    # Of a whole layer of experts: each token's row, once for each expert that it goes to.
+    routed_bytes: int = 0
 
 
 class UnknownCostError(Exception):

@@ -10,7 +10,7 @@ from rooflight.analysis.serving.pieces import (
     Routed,
     Streamed,
 )
-from rooflight.analysis.serving.setup import Setup
+from rooflight.analysis.serving.setup import Setup, Source
 from rooflight.core.architecture import Block, Heads, LatentHeads
 from rooflight.core.cost import Cost, UnknownCostError
 from rooflight.core.ops import Attention, Gemm
@@ -65,8 +65,11 @@ def _routed(piece: Routed, setup: Setup, batch: Batch) -> Amount:
     weights = stored.weights.nbytes(round(used * values) + shared)
     flops = round(2 * tokens * experts.per_token * values) + 2 * batch.tokens * shared
     hidden = setup.activations.nbytes(batch.tokens * model.hidden_size)
+    cost = traffic([hidden, weights], [hidden], flops, stored.inputs, matrix=True)
+    # Unless told to keep the experts whole, engines give every GPU a slice of each, and all rows.
+    sharing = split.tensor if split.experts_source == Source.FLAG else 1
     cost = assuming(
-        traffic([hidden, weights], [hidden], flops, stored.inputs, matrix=True),
+        replace(cost, routed_bytes=hidden * experts.per_token // sharing),
         f"assumes even routing, which uses {used:.3g} of {experts.count} experts",
         "assumes that the other GPUs' batches are as large"
         if split.experts > split.tensor

@@ -78,9 +78,10 @@ def _cost(call: OpCall, hidden: Tensor, experts: _Experts, *assumptions: str | N
     result = dense(hidden, BF16) if hidden.dtype.block_bytes == 1 else hidden
     cost = traffic([hidden, weights], [result], flops, matrix=True)
     precision = precision_of(_activation_type(call, hidden, experts), experts.dtype)
+    routed = result.dtype.nbytes(choices * hidden.shape[-1] // place.count)
     used = f"{reached * place.count / place.local:.3g} of {place.count}"
     return assuming(
-        replace(cost, precision=precision),
+        replace(cost, precision=precision, routed_bytes=routed),
         f"assumes even routing, which uses {used} experts",
         *assumptions,
     )

@@ -54,11 +54,15 @@ def time_us(sizes: Mapping[str, Floats], values: Mapping[str, float], machine: M
         compute = _attention_us(sizes, values, rate, machine.units)
     else:
         compute = sizes["flops"] / rate
-    memory = sizes["bytes"] / (machine.bytes_per_us * values["memory_share"])
+    bytes_per_us = machine.bytes_per_us * values["memory_share"]
+    memory = sizes["bytes"] / bytes_per_us
     # A collective reaches its full rate only with very large messages.
     memory += values["slow_start"] * np.sqrt(values["fixed_us"] * memory)
     power = values["overlap"]
     total: Floats = values["fixed_us"] + (compute**power + memory**power) ** (1 / power)
+    if "routed_bytes" in sizes:
+        routed = assumptions.ROUTED_PASSES * sizes["routed_bytes"]
+        total += assumptions.EXPERT_LAYER_US + routed / bytes_per_us
     return total
 
 

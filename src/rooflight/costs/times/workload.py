@@ -135,6 +135,8 @@ def _sizes(cost: Cost, rate: str) -> dict[str, float]:
     shape = cost.shape
     if not (cost.flops and cost.matrix):
         return sizes
+    if cost.routed_bytes:
+        return sizes | {"routed_bytes": cost.routed_bytes}
     if isinstance(shape, Gemm):
         # Products that share their second matrix run as one.
         batch = shape.b_batch or shape.batch
