@@ -1,4 +1,4 @@
-"""Normalising a logic file, against only loading and dumping it with PyYAML's C classes.
+"""Rewriting a logic file, against only loading and dumping it with PyYAML's C classes.
 
     python benchmarks/gemm_normalize.py [LOGIC_FILE]
 
@@ -10,13 +10,16 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
 from rooflight.core.errors import RooflightError
+from rooflight.gemm.library.merge import MergeRules, merge_paths
 from rooflight.gemm.library.normalize import normalize_file
+from rooflight.gemm.library.rewrite import rewrite_file
 
 SHARED = Path(os.environ.get("ROOFLIGHT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 TARGET = 3
@@ -50,13 +53,20 @@ def main(path: Path, folder: Path) -> int:
         text = yaml.dump(data, Dumper=yaml.CSafeDumper, default_flow_style=None, sort_keys=False)
         (folder / "theirs.yaml").write_text(text)
 
-    rounds = [
-        (cpu_seconds(lambda: normalize_file(path, folder / "ours.yaml")), cpu_seconds(pyyaml))
-        for _ in range(ROUNDS)
-    ]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{path.name}, CPU time, median of {ROUNDS}")
-    print(f"  normalize {ours:.3f} s, PyYAML {theirs:.3f} s: {theirs / ours:.1f} times faster")
+    output = folder / "ours.yaml"
+    commands: dict[str, Callable[[], object]] = {
+        "PyYAML": pyyaml,
+        "normalize": lambda: normalize_file(path, output),
+        "set": lambda: rewrite_file(path, output, settings=["StaggerU=16"]),
+        "merge with itself": lambda: merge_paths(path, path, output, MergeRules()),
+    }
+    warnings.simplefilter("ignore")
+    rounds = [list(map(cpu_seconds, commands.values())) for _ in range(ROUNDS)]
+    medians = dict(zip(commands, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    ours, theirs = medians["normalize"], medians.pop("PyYAML")
+    print(f"{path.name}, CPU time, median of {ROUNDS}. PyYAML takes {theirs:.3f} s")
+    for name, seconds in medians.items():
+        print(f"  {name} {seconds:.3f} s: {theirs / seconds:.1f} times faster")
     slowest = 0.0
     for name, text in PAST_A_LIMIT.items():
         (folder / "bad.yaml").write_text(text)

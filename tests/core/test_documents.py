@@ -62,3 +62,27 @@ def test_a_repeated_yaml_key_is_reported_but_an_overridden_merge_is_not():
     found = load_yaml(text, lambda *repeat: repeats.append(repeat), dates_as_text=True)
     assert found == {"a": {"x": 1}, "b": {"x": 2}, "c": {1: "a", "1": "b"}, "d": "2021-01-02"}
     assert repeats == [("d", "line 5")]
+
+
+def test_yaml_fragments_are_read_or_refused_as_pyyaml_does():
+    words = """a b 1 01 ~ "q" &x &y *x *y = [ ] { } , : a: ? - ! !!str !!int !z --- 1.5 | #c"""
+    pieces = [*words.split(), "\n", "\n  ", "\n- ", "\nb: ", "\nc: {<<: [*x, {a: 2, d: 3}], d: 4}"]
+    rng, read = random.Random(2), 0
+    for _ in range(5000):
+        text = rng.choice(["", "a: &x {a: 1}\nb: "]) + " ".join(rng.choices(pieces, k=4))
+        try:
+            expected = repr(yaml.load(text, yaml.CSafeLoader))
+        except (yaml.YAMLError, ValueError, IndexError):
+            expected = None
+        if expected is None or "..." in expected:  # Python's mark for a value inside itself
+            with pytest.raises(RooflightError):
+                load_yaml(text, lambda *_: None)
+        else:
+            read += 1
+            assert repr(load_yaml(text, lambda *_: None)) == expected, text
+    assert read > 500
+
+
+def test_tagged_yaml_collections_become_lists_and_mappings():
+    text = "[!!set {b, a}, !!omap [b: 1, a: 2], !!seq [1], !!map {}]"
+    assert load_yaml(text, pytest.fail) == [{"a": None, "b": None}, [["b", 1], ["a", 2]], [1], {}]

@@ -21,9 +21,11 @@ from gemm.builders import (
     solution,
 )
 
-from rooflight.core.yaml import dump_yaml
+from rooflight.core.yaml import dump_yaml, load_with_layout
 from rooflight.gemm.kernel_names import decode_kernel_name
 from rooflight.gemm.library.yaml_patch import patched
+
+LOADER = yaml.CSafeLoader
 
 
 @pytest.fixture
@@ -222,6 +224,11 @@ def mutated(rng, value):
     return dict(pairs) if isinstance(value, dict) else [item for _, item in pairs]
 
 
+def patch(text, new, dump=dump_yaml):
+    old, layout = load_with_layout(text, pytest.fail)
+    return layout and patched(text, layout, old, new, dump, lambda read: yaml.load(read, LOADER))
+
+
 def test_patched_text_reads_as_the_new_values():
     rng, patches = random.Random(0), 0
     for _ in range(400):
@@ -232,7 +239,7 @@ def test_patched_text_reads_as_the_new_values():
         text = "".join(
             line + rng.choice(["\n", " # - a\n", "\n# - b\n"]) for line in lines.splitlines()
         )
-        if (result := patched(text, old, new, dump_yaml)) is not None:
+        if (result := patch(text, new)) is not None:
             patches += 1
             assert repr(yaml.safe_load(result)) == repr(new), (text, result)
     assert patches > 300
@@ -243,6 +250,22 @@ def test_a_table_too_long_to_align_is_patched_row_by_row(count):
     old = {"rows": [[number, 0] for number in range(1100)], "last": 1}
     new = {"rows": [[number, int(number % 100 == 0)] for number in range(count)], "last": 1}
     text = dump_yaml(old).replace("last: 1", "last: 1  # kept")
-    result = patched(text, old, new, dump_yaml)
-    assert yaml.load(result, yaml.CSafeLoader) == new
+    result = patch(text, new)
+    assert yaml.load(result, LOADER) == new
     assert result.endswith("last: 1  # kept\n")
+
+
+LETTERS = "".join(f"{letter}: 0\n" for letter in "bcdefgh")
+
+
+def test_a_change_that_reads_back_wrongly_is_not_made():
+    new = yaml.safe_load(LETTERS) | {"e": "1"}
+    assert patch(LETTERS, new) == LETTERS.replace("e: 0", "e: '1'")
+    assert patch(LETTERS, new, lambda part: dump_yaml(part).replace("'", "")) is None
+
+
+def test_a_change_that_reaches_a_distant_alias_is_not_made():
+    text = f"a: &a\n  x: 1\n{LETTERS.replace('e: 0', 'e: *a')}"
+    old = yaml.safe_load(text)
+    assert patch(text, old | {"a": {"x": 2}}) is None
+    assert patch(text, old | {"e": {"x": 2}}) == text.replace("*a", "{x: 2}")

@@ -14,7 +14,7 @@ import yaml
 from rooflight.core.errors import RooflightError, located
 from rooflight.core.files import StrPath, decode_text, marked_encoding, read_bytes
 from rooflight.core.text import counted
-from rooflight.core.yaml import dump_yaml, load_yaml, plain_copy, too_deep
+from rooflight.core.yaml import Block, dump_yaml, load_with_layout, load_yaml, plain_copy, too_deep
 from rooflight.gemm.library.parameters import GLOBAL_DEFAULTS, WITHOUT_DEFAULT
 from rooflight.gemm.library.quoted_numbers import unquoted
 from rooflight.gemm.library.yaml_patch import patched
@@ -36,6 +36,7 @@ KIND_NAMES: dict[str, str] = {
 _SOLUTION_KEYS = {*GLOBAL_DEFAULTS, *WITHOUT_DEFAULT, *POLICY_KEYS, "PersistentLoop"}
 _MESSAGEPACK_COLLECTIONS = {*range(0x80, 0xA0), *range(0xDC, 0xE0)}
 _OPENING_COMMENTS = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+")
+_COMMENT = re.compile(r"#(?<=\s#)")
 # Text that every version of YAML reads as text.
 _BARE_TEXT = re.compile(
     r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)"
@@ -53,6 +54,8 @@ class Document:
     data: Any
     # Empty for MessagePack.
     text: str
+    # Noted while reading `to_edit`, which saves a second pass.
+    layout: Block | None
 
     @property
     def header(self) -> str:
@@ -62,23 +65,23 @@ class Document:
 
     @property
     def has_other_comments(self) -> bool:
-        return bool(re.search(r"\s#", self.text[_body_start(self.text) :]))
+        return bool(_COMMENT.search(self.text, _body_start(self.text) + 1))
 
 
-def read_document(path: StrPath) -> Document:
+def read_document(path: StrPath, *, to_edit: bool = False) -> Document:
     with located(path=path):
         content = _inflated(read_bytes(path, max_bytes=MAX_BYTES))
         packed = bool(content) and content[0] in _MESSAGEPACK_COLLECTIONS
         if packed and not marked_encoding(content):
-            data, text = _unpack(content), ""
+            data, text, layout = _unpack(content), "", None
         else:
             text = decode_text(content).replace("\r\n", "\n").replace("\r", "\n")
             start = _body_start(text)
             # YAML takes no tab before a comment.
             text = re.sub(r"(?m)^[ \t]+", "", text[:start]) + text[start:]
-            data = _parse_yaml(text, path)
+            data, layout = _parse_yaml(text, path, to_edit)
         encoding: Encoding = "msgpack" if packed else "yaml"
-        return Document(Path(path), _kind_of(data), encoding, data, text)
+        return Document(Path(path), _kind_of(data), encoding, data, text, layout)
 
 
 def _body_start(text: str) -> int:
@@ -86,12 +89,13 @@ def _body_start(text: str) -> int:
     return opening.end() if opening else 0
 
 
-def _parse_yaml(text: str, path: StrPath) -> Any:
+def _parse_yaml(text: str, path: StrPath, to_edit: bool) -> tuple[Any, Block | None]:
     def warn(key: str, place: str) -> None:
         twice = f"{path}: {place}: {quoted(key)} is given twice; the last one counts"
         warnings.warn(twice, stacklevel=1)
 
-    data, in_quotes = unquoted(load_yaml(text, warn), text)
+    data, layout = load_with_layout(text, warn) if to_edit else (load_yaml(text, warn), None)
+    data, in_quotes = unquoted(data, text)
     if in_quotes:
         others = f" and {counted(len(in_quotes) - 3, 'other key')}" if len(in_quotes) > 3 else ""
         warnings.warn(
@@ -99,7 +103,7 @@ def _parse_yaml(text: str, path: StrPath) -> Any:
             "here. TensileLite takes them for text, so remove the quotes",
             stacklevel=1,
         )
-    return data
+    return data, layout
 
 
 def _inflated(content: bytes) -> bytes:
@@ -157,16 +161,23 @@ def _dump(data: Any) -> str:
     return dump_yaml(data, quote=_needs_quotes)
 
 
+def _ignore_repeat(_key: str, _place: str) -> None:
+    """The first reading has warned of it."""
+
+
+def _read_back(text: str) -> Any:
+    return unquoted(load_yaml(text, _ignore_repeat), text)[0]
+
+
 def _in_own_text(data: Any, source: Document) -> str | None:
     """The source's text with only the differences written, if that can hold `data`."""
-    text = patched(source.text, source.data, data, _dump) if source.text else None
-    if text is None:
-        return None
+    if source.data == data and repr(source.data) == repr(data):
+        return source.text
+    layout = source.layout or load_with_layout(source.text, _ignore_repeat)[1]
     try:
-        read, _ = unquoted(load_yaml(text, lambda _key, _place: None), text)
+        return layout and patched(source.text, layout, source.data, data, _dump, _read_back)
     except RooflightError:
         return None
-    return text if read == data else None
 
 
 def encode(
@@ -183,7 +194,7 @@ def encode(
         if packed:
             content = msgspec.msgpack.encode(data)
         else:
-            own_text = _in_own_text(data, source) if keep_layout else None
+            own_text = _in_own_text(data, source) if keep_layout and source.text else None
             content = (own_text or source.header + _dump(data)).encode()
     except (OverflowError, TypeError, ValueError, yaml.YAMLError) as error:
         raise RooflightError(

@@ -113,7 +113,7 @@ def parse_logic(data: Any) -> Logic:
         expect(defaults, dict, "DefaultSolution")
     listed = top.pop("ExactLogic", None)
     rows = [
-        _row(row, len(solutions), f"ExactLogic row {number}")
+        _row(row, len(solutions), number)
         for number, row in enumerate(optional(listed, list, "ExactLogic"))
     ]
     return Logic(form, top, defaults, solutions, None if listed is None else rows)
@@ -132,30 +132,37 @@ def _keyed(items: list[Any]) -> Keys:
     return top
 
 
-def _row(row: Any, solution_count: int, place: str) -> Row:
+def _row(row: Any, solution_count: int, number: int) -> Row:
     match row:
-        case [list(size), [int(solution), int() | float() as efficiency]] if is_size(size):
+        case [size, [solution, efficiency]] if (
+            isinstance(size, list)
+            and isinstance(solution, int)
+            and isinstance(efficiency, (int, float))
+            and is_size(size)
+        ):
             if not isinstance(solution, bool) and 0 <= solution < solution_count:
                 return Row(size, solution, efficiency)
             raise RooflightError(
                 f"it points to solution {solution}, but the file holds {solution_count}",
-                place=place,
+                place=f"ExactLogic row {number}",
                 hint="A row gives a position in Solutions, counted from 0.",
             )
     raise RooflightError(
         f"cannot read {quoted(row)}",
-        place=place,
+        place=f"ExactLogic row {number}",
         hint="Write [[M, N, batch, K], [solution, efficiency]].",
     )
 
 
 def flat_size(size: list[Any]) -> tuple[int, ...]:
     """A range's pairs may be nested."""
+    if list not in map(type, size):
+        return tuple(size)
     return tuple(part for item in size for part in (item if isinstance(item, list) else [item]))
 
 
 def is_size(size: list[Any]) -> bool:
-    return bool(size) and all(type(part) is int for part in flat_size(size))
+    return bool(size) and {int}.issuperset(map(type, flat_size(size)))
 
 
 def label(position: int, solution: Mapping[Any, Any]) -> str:

@@ -141,7 +141,7 @@ def merge_logic(
     without_leading = bool(table) and all(len(row.size) < 8 for row in table.values())
     for size, offer in offered.items():
         known = table.get(size)
-        row = offer._replace(size=known.size) if known else offer
+        row = Row(known.size, *offer[1:]) if known else offer
         if without_leading and _problem_size(row.size, base) != row.size:
             row = row._replace(size=_problem_size(row.size, base))
             notes.count("leading dimensions cut from the size, as in the base", "row")
@@ -187,11 +187,11 @@ def _table(
     table: dict[tuple[int, ...], Row] = {}
     for size, solution, efficiency in logic.rows or ():
         row, problem = Row(size, places[solution], efficiency), _problem_size(size, logic)
-        if table.get(flat_size(problem), row)[1:] != row[1:]:
+        if table.get(key := flat_size(problem), row)[1:] != row[1:]:
             notes.count(f"dropped for a later row of the same size, {problem}", f"{origin} row")
-        elif flat_size(problem) in table:
+        elif key in table:
             notes.count("repeated, and dropped", f"{origin} row")
-        table[flat_size(problem)] = row
+        table[key] = row
     return table
 
 

@@ -91,7 +91,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
 def _merge_pair(
     base_path: Path, new_path: Path, target: Path, rules: MergeRules
 ) -> tuple[bytes, MergedFile]:
-    base, new = read_document(base_path), read_document(new_path)
+    base, new = read_document(base_path, to_edit=True), read_document(new_path)
     if base.kind != new.kind or base.kind == "solution":
         raise RooflightError(
             f"cannot merge a {KIND_NAMES[new.kind]} into a {KIND_NAMES[base.kind]}",

@@ -27,14 +27,20 @@ _CLASSIC = frozenset(
 _CLASSIC_IN_CONFIGS = "EdgeType"
 _SINCE_5 = frozenset((FORCE, "StreamKWorkStealing", "StreamKHybridMode", "DefaultSolution"))
 _LIST_ITEMS_BEFORE_5 = 12
+_COLLECTIONS = frozenset((dict, list))
 
 
 def _mappings(data: Any) -> Iterator[dict[Any, Any]]:
-    if isinstance(data, dict):
-        yield data
-    for item in data.values() if isinstance(data, dict) else data:
-        if isinstance(item, dict | list):
-            yield from _mappings(item)
+    """Level by level, since a call for each of a file's rows would take longer than all else."""
+    level = [data]
+    while level:
+        yield from (value for value in level if type(value) is dict)
+        level = [
+            item
+            for value in level
+            for item in (value.values() if type(value) is dict else value)
+            if type(item) in _COLLECTIONS
+        ]
 
 
 def is_classic(data: Any) -> bool:
@@ -45,20 +51,23 @@ def is_classic(data: Any) -> bool:
 
 def needs(data: Any) -> Needs:
     """Going by the form and the policy keys. Any other parameter may be newer."""
-    stated, modes = set(), list[Any]()
-    for keys in _mappings(data):
-        for key, value in keys.items():
-            # Run-time libraries have the same names with a small first letter.
-            name = str(key)[:1].upper() + str(key)[1:]
-            # A stored solution's unknown keys are ignored, which is right for one that is off.
-            if value or name not in _SINCE_5:
-                stated.add(name)
-            if name == MODE:
-                modes += value if isinstance(value, list) else [value]
-    if stated & {*CURRENT_KEYS, "HybridAssignmentPolicy"}:
+    mappings = list(_mappings(data))
+
+    def values_of(*names: str) -> list[Any]:
+        # Run-time libraries have the same names with a small first letter.
+        spellings = [*names, *(name[0].lower() + name[1:] for name in names)]
+        return [keys[name] for keys in mappings for name in spellings if name in keys]
+
+    if values_of(*CURRENT_KEYS, "HybridAssignmentPolicy"):
         return "named-policies"
+    modes = [
+        mode
+        for value in values_of(MODE)
+        for mode in (value if isinstance(value, list) else [value])
+    ]
     newer_form = any(data[_LIST_ITEMS_BEFORE_5:]) if isinstance(data, list) else "Solutions" in data
-    return "5.0" if newer_form or stated & _SINCE_5 or 4 in modes or 5 in modes else "4.33"
+    # A stored solution's unknown keys are ignored, which is right for one that is off.
+    return "5.0" if newer_form or any(values_of(*_SINCE_5)) or 4 in modes or 5 in modes else "4.33"
 
 
 def newer_reader(before: Any, after: Any) -> list[str]:

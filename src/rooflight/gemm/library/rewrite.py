@@ -59,7 +59,7 @@ def rewrite_file(
         validate,
     )
     refuse_overwrite(output, [path])
-    document, notes = read_document(path), Notes()
+    document, notes = read_document(path, to_edit=True), Notes()
     editor = {"logic": _logic, "config": _config, "runtime": _runtime, "solution": _solution}
     with located(path=path):
         data, matched = editor[document.kind](document.data, edit, notes)

@@ -1,13 +1,17 @@
 """Changing a YAML file's values in its own text, so that its comments and layout stay."""
 
 import difflib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import groupby, starmap
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-import yaml
+from rooflight.core.yaml import Block
 
 _MOST_ALIGNED = 1000
+_ALIAS = re.compile(r"\*[\w-]")
 
 
 class _Splice(NamedTuple):
@@ -16,24 +20,31 @@ class _Splice(NamedTuple):
     text: str
 
 
-class _Item(NamedTuple):
-    """A key with its value, or a dash with its value."""
-
-    start: int
-    end: int
-    value: yaml.Node
-
-
-def patched(text: str, old: Any, new: Any, dump: Callable[[Any], str]) -> str | None:
+def patched(
+    text: str,
+    layout: Block,
+    old: Any,
+    new: Any,
+    dump: Callable[[Any], str],
+    load: Callable[[str], Any],
+) -> str | None:
     """`text`, which holds `old`, changed to hold `new`. `dump` writes the parts that are new.
 
-    An alias ties places together, so the caller must check what the result reads as.
+    None unless `load` reads each change back as it was meant, among its neighbours. An alias or a
+    merge ties distant places together, so a text that may have one is read back whole.
     """
-    splices = _Patcher(text, dump).within(yaml.compose(text, yaml.CSafeLoader), old, new)
-    if splices is None:
+    patcher = _Patcher(text, dump)
+    if (excerpt := patcher.within(layout, old, new)) is None:
         return None
+    result = _spliced(text, patcher.changes)
+    if _ALIAS.search(text) or "<<" in text:
+        return result if load(result) == new else None
+    return result if load(_spliced(text, patcher.changes + patcher.omissions)) == excerpt else None
+
+
+def _spliced(text: str, splices: list[_Splice]) -> str:
     pieces, done = [], 0
-    for start, end, replacement in sorted(splices, key=lambda splice: splice[:2]):
+    for start, end, replacement in sorted(splices, key=itemgetter(0, 1)):
         pieces += [text[done:start], replacement]
         done = max(done, end)
     return "".join([*pieces, text[done:]])
@@ -41,91 +52,117 @@ def patched(text: str, old: Any, new: Any, dump: Callable[[Any], str]) -> str | 
 
 def _stretches(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
     """Ranges of `old` and `new` that stand for each other. Aligning takes quadratic time."""
-    if len(old) > _MOST_ALIGNED:
+    if len(old) > _MOST_ALIGNED or old == new:
         return [(0, len(old), 0, len(new))]
     matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
     return [opcode[1:] for opcode in matcher.get_opcodes()]
 
 
-def _is_block(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.CollectionNode) and not node.flow_style
-
-
-def _end(node: Any) -> int:
-    """A block's own mark lies past the comments that follow it."""
-    while _is_block(node):
-        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
-    return int(node.end_mark.index)
+def _same(old: Any, new: Any) -> bool:
+    """Equal values may be spelled differently, as 1, 1.0 and true are."""
+    return old is new or (old == new and repr(old) == repr(new))
 
 
 @dataclass(frozen=True, slots=True)
 class _Patcher:
     text: str
     dump: Callable[[Any], str]
+    changes: list[_Splice] = field(default_factory=list)
+    # Runs of unchanged items that have an unchanged one on either side.
+    omissions: list[_Splice] = field(default_factory=list)
 
-    def within(self, node: Any, old: Any, new: Any) -> list[_Splice] | None:
-        """The changes inside a block, or None if the node must be written anew."""
-        if repr(old) == repr(new):
-            return []
-        if not (_is_block(node) and new and type(old) is type(new) and len(old) == len(node.value)):
+    def within(self, block: Block | None, old: Any, new: Any) -> Any:
+        """Note the changes inside a block, and return `new` without the omissions.
+
+        None if the value must be written anew.
+        """
+        if not (block and new and type(old) is type(new) and len(old) == len(block.starts)):
             return None
-        before: list[Any]
-        after: list[Any]
-        if isinstance(old, dict):
-            items = [_Item(key.start_mark.index, _end(value), value) for key, value in node.value]
-            before, after = ([{key: keys[key]} for key in keys] for keys in (old, new))
-            labels = [list(map(repr, keys)) for keys in (old, new)]
+        return _BlockEdit(self, block, old, new).excerpt()
+
+
+class _BlockEdit:
+    """One list or mapping. Its items are values, or pairs of a key and a value."""
+
+    def __init__(self, patcher: _Patcher, block: Block, old: Any, new: Any) -> None:
+        self.patcher, self.text, self.block, self.kind = patcher, patcher.text, block, type(old)
+        self.labels, self.new_labels = list(map(repr, old)), list(map(repr, new))
+        self.old: list[Any] = old if self.kind is list else list(old.items())
+        self.new: list[Any] = new if self.kind is list else list(new.items())
+        first = self._start(0)
+        self.newline = "\n" + " " * (first - self._line_start(first))
+
+    def excerpt(self) -> Any:
+        kept = []
+        for first, last, new_first, new_last in _stretches(self.labels, self.new_labels):
+            pairs = list(zip(range(first, last), range(new_first, new_last), strict=False))
+            for is_unchanged, run in groupby(pairs, self._is_unchanged):
+                if is_unchanged:
+                    kept += self._ends_of(list(run))
+                else:
+                    kept += starmap(self._change, run)
+            if added := self.new[new_first + len(pairs) : new_last]:
+                self._insert(first + len(pairs), added)
+                kept += added
+            elif first + len(pairs) < last:
+                self._remove(first + len(pairs), last)
+        return self.kind(kept)
+
+    def _is_unchanged(self, pair: tuple[int, int]) -> bool:
+        at, new_at = pair
+        return self.labels[at] == self.new_labels[new_at] and (
+            self.kind is list or _same(self.old[at][1], self.new[new_at][1])
+        )
+
+    def _ends_of(self, run: list[tuple[int, int]]) -> list[Any]:
+        if len(run) > 2:
+            omission = _Splice(self._start(run[1][0]), self._start(run[-1][0]), "")
+            self.patcher.omissions.append(omission)
+            del run[1:-1]
+        return [self.new[new_at] for _, new_at in run]
+
+    def _change(self, at: int, new_at: int) -> Any:
+        old, new, block = self.old[at], self.new[new_at], self.block.inner.get(at)
+        if self.kind is list:
+            if inner := self.patcher.within(block, old, new):
+                return inner
+        elif _same(old[0], new[0]) and (inner := self.patcher.within(block, old[1], new[1])):
+            return new[0], inner
+        self._splice(self._start(at), self.block.ends[at], self._written([new]))
+        return new
+
+    def _insert(self, at: int, items: list[Any]) -> None:
+        if at:
+            place = self._line_end(self.block.ends[at - 1])
+            self._splice(place, place, self.newline + self._written(items))
         else:
-            column = node.start_mark.column
-            items = [_Item(self._dash(value, column), _end(value), value) for value in node.value]
-            before, after = ([[value] for value in values] for values in (old, new))
-            labels = [list(map(repr, values)) for values in (old, new)]
-        return list(self._splices(items, before, after, labels))
+            self._splice(self._start(0), self._start(0), self._written(items) + self.newline)
 
-    def _splices(
-        self, items: list[_Item], before: list[Any], after: list[Any], labels: list[list[str]]
-    ) -> Iterator[_Splice]:
-        """`before` and `after` hold each item as a collection of its own."""
-        newline = "\n" + " " * (items[0].start - self._line_start(items[0].start))
+    def _remove(self, first: int, last: int) -> None:
+        if first == 0:  # It may share its line with the dashes of the lists around it.
+            self._splice(self._start(0), self._start(last), "")
+            return
+        for at in range(first, last):
+            line = self._line_start(self._start(at))
+            self._splice(line - 1, self._line_end(self.block.ends[at]), "")
 
-        def written(parts: list[Any]) -> str:
-            return "".join(map(self.dump, parts)).rstrip("\n").replace("\n", newline)
+    def _splice(self, start: int, end: int, text: str) -> None:
+        self.patcher.changes.append(_Splice(start, end, text))
 
-        for first, last, new_first, new_last in _stretches(*labels):
-            paired = min(last - first, new_last - new_first)
-            for offset in range(paired):
-                item, new = items[first + offset], after[new_first + offset]
-                inner = self._in_item(item, before[first + offset], new)
-                yield from (
-                    [_Splice(item.start, item.end, written([new]))] if inner is None else inner
-                )
-            at = first + paired
-            if added := after[new_first + paired : new_last]:
-                place = self._line_end(items[at - 1].end) if at else items[0].start
-                lines = newline + written(added) if at else written(added) + newline
-                yield _Splice(place, place, lines)
-            elif at == 0 and last:
-                yield _Splice(items[0].start, items[last].start, "")
-            else:
-                for item in items[at:last]:
-                    yield _Splice(self._line_start(item.start) - 1, self._line_end(item.end), "")
+    def _written(self, items: list[Any]) -> str:
+        return self.patcher.dump(self.kind(items)).rstrip("\n").replace("\n", self.newline)
 
-    def _in_item(self, item: _Item, old: Any, new: Any) -> list[_Splice] | None:
-        if isinstance(old, list):
-            return self.within(item.value, old[0], new[0])
-        if old.keys() != new.keys():
-            return None
-        return self.within(item.value, *old.values(), *new.values())
-
-    def _dash(self, value: Any, column: int) -> int:
-        """Comments may stand between a dash and its value."""
-        line = self._line_start(value.start_mark.index)
-        while line and not self._has_dash(line, column):
+    def _start(self, at: int) -> int:
+        """Of a key or a dash. Comments may stand between a dash and its value."""
+        if self.kind is not list:
+            return self.block.starts[at]
+        line = self._line_start(self.block.starts[at])
+        while line and not self._has_dash(line):
             line = self._line_start(line - 1)
-        return line + column
+        return line + self.block.column
 
-    def _has_dash(self, line: int, column: int) -> bool:
-        opening = self.text[line : line + column + 1]
+    def _has_dash(self, line: int) -> bool:
+        opening = self.text[line : line + self.block.column + 1]
         return opening.endswith("-") and not opening.strip(" -")
 
     def _line_start(self, index: int) -> int:
