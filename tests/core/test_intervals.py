@@ -3,9 +3,11 @@
 import random
 
 import numpy as np
+import polars as pl
 import pytest
 
 from rooflight.core import intervals
+from rooflight.core.trace import Nest
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -57,7 +59,9 @@ def test_nesting_recovers_the_tree_that_made_it(seed):
     assert intervals.parents(*nest[:3]).tolist() == nest[3].tolist()
     asked = [(rng.randrange(4), rng.randrange(5000)) for _ in range(50)]
     thread, time = map(np.array, zip(*asked, strict=True))
-    assert intervals.innermost(nest, thread, time, time + 1).tolist() == [
+    columns = {"thread": nest[0], "start_ns": nest[1], "dur_ns": nest[2] - nest[1]}
+    nested = Nest(pl.DataFrame({**columns, "parent": nest[3]}))
+    assert intervals.innermost(nested, thread, time, time + 1).tolist() == [
         max((i for i, row in enumerate(rows) if row[0] == on and row[1] <= at < row[2]), default=-1)
         for on, at in asked
     ]

@@ -13,7 +13,7 @@ from rooflight.analysis.model.marks import Marks
 from rooflight.analysis.model.memory import Memory, find_memory
 from rooflight.analysis.model.modules import Modules
 from rooflight.analysis.model.stages import Stages, find_stages
-from rooflight.analysis.model.throughput import Load, measure_load
+from rooflight.analysis.model.throughput import Load
 from rooflight.analysis.ops.host_ops import with_ops_as_launches
 from rooflight.analysis.ops.missing_gpu import doubt_about_cpu, missing_gpu_events
 from rooflight.analysis.ops.work import Work, measure_work
@@ -146,7 +146,7 @@ class Analysis:
     @cached_property
     def load(self) -> Load:
         chosen, divisor = self.typical.launches, self.step.divisor
-        return measure_load(self.trace, self.work, self.stages, chosen, divisor, self.device)
+        return Load(self.trace, self.work, self.stages, chosen, divisor, self.device)
 
     @cached_property
     def memory(self) -> Memory | None:

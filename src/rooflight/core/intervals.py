@@ -1,9 +1,11 @@
 """Whole-array arithmetic on half-open time intervals."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rooflight.core.errors import RooflightError
-from rooflight.core.trace import Floats, Ints, Mask
+from rooflight.core.trace import Floats, Ints, Mask, Nest, ints
 
 MAX_NESTING = 10_000
 
@@ -37,9 +39,10 @@ class Cover:
         """For each time, how much of the time before it is covered."""
         if not len(self._start):
             return np.zeros(len(times), np.int64)
-        last = np.maximum(np.searchsorted(self._start, times, side="right") - 1, 0)
-        covered: Ints = self._earlier[last]
-        covered += np.clip(times - self._start[last], 0, self._length[last])
+        last = np.searchsorted(self._start[1:], times, side="right")
+        covered: Ints = times - self._start[last]
+        covered.clip(0, self._length[last], out=covered)
+        covered += self._earlier[last]
         return covered
 
 
@@ -58,6 +61,8 @@ def contains(start: Ints, end: Ints, times: Ints) -> Mask:
 
 def subtract(start: Ints, end: Ints, hole_start: Ints, hole_end: Ints) -> tuple[Ints, Ints, Ints]:
     """What the holes leave of the intervals: each piece's interval, start and end."""
+    if not len(hole_start):
+        return np.arange(len(start)), start, end
     hole_start, hole_end = union(hole_start, hole_end)
     limits = np.iinfo(np.int64)
     free_start, free_end = np.append(limits.min, hole_end), np.append(hole_start, limits.max)
@@ -106,11 +111,11 @@ def _middle(start: Ints, end: Ints) -> Ints:
     return middle
 
 
-def _climb(found: Ints, parent: Ints, end: Ints, point: Ints) -> Ints:
+def _climb(found: Ints, parent: Ints, end_of: Callable[[Ints], Ints], point: Ints) -> Ints:
     """Move each of `found` up through `parent` until its interval reaches its `point`."""
     pending = np.flatnonzero(found >= 0)
     for _ in range(MAX_NESTING):
-        pending = pending[end[found[pending]] < point[pending]]
+        pending = pending[end_of(found[pending]) < point[pending]]
         if not len(pending):
             return found
         found[pending] = parent[found[pending]]
@@ -126,21 +131,19 @@ def parents(thread: Ints, start: Ints, end: Ints) -> Ints:
     parent = np.arange(-1, len(start) - 1)
     parent[np.flatnonzero(np.diff(thread)) + 1] = -1
     # Climbing through the very array being solved skips whole runs of siblings at once.
-    return _climb(parent, parent, end, _middle(start, end))
+    return _climb(parent, parent, end.take, _middle(start, end))
 
 
-def innermost(nest: tuple[Ints, Ints, Ints, Ints], thread: Ints, start: Ints, end: Ints) -> Ints:
-    """For each interval, the deepest row of `nest` (thread, start, end, parent) around it."""
-    nest_thread, nest_start, nest_end, nest_parent = nest
+def innermost(nest: Nest, thread: Ints, start: Ints, end: Ints) -> Ints:
+    """For each interval, the deepest row of `nest` around it, or -1."""
+    began, lasted = ints(nest.rows["start_ns"]), ints(nest.rows["dur_ns"])
     found = np.full(len(start), -1)
     by_thread = np.argsort(thread, kind="stable")
     for asking in np.split(by_thread, np.flatnonzero(np.diff(thread[by_thread])) + 1):
-        if not len(asking):
-            continue
-        first, stop = np.searchsorted(nest_thread, thread[asking[0]] + np.arange(2))
-        last_started = np.searchsorted(nest_start[first:stop], start[asking], side="right") - 1
-        found[asking] = np.where(last_started < 0, -1, last_started + first)
-    return _climb(found, nest_parent, nest_end, _middle(start, end))
+        if len(asking) and (own := nest.of_thread.get(thread[asking[0]])):
+            last_started = np.searchsorted(began[own], start[asking], side="right") - 1
+            found[asking] = np.where(last_started < 0, -1, last_started + own.start)
+    return _climb(found, nest.parent, lambda rows: began[rows] + lasted[rows], _middle(start, end))
 
 
 def nearest_ancestor(rows: Ints, parent: Ints, wanted: Mask) -> Ints:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -206,9 +207,12 @@ class Nest:
         return ints(self.rows["parent"])
 
     @cached_property
-    def nesting(self) -> tuple[Ints, Ints, Ints, Ints]:
-        """Thread, start, end and parent."""
-        return (ints(self.rows["thread"]), *bounds(self.rows), self.parent)
+    def of_thread(self) -> dict[int, slice]:
+        """The rows of each thread that has any."""
+        thread = ints(self.rows["thread"])
+        firsts = np.flatnonzero(np.append(True, thread[1:] != thread[:-1])[: len(thread)]).tolist()
+        edges = pairwise([*firsts, len(thread)])
+        return {int(thread[first]): slice(first, stop) for first, stop in edges}
 
     @cached_property
     def _numbered_names(self) -> tuple[pl.Series, np.typing.NDArray[np.unsignedinteger]]:

@@ -32,7 +32,7 @@ def advice_for_kernel(subject: Subject, row: Row, launches: Ints) -> str:
         return subject.advise(Need.TUNE_ATTENTION)
     if row.family == "conv":
         return subject.advise(Need.TUNE_CONV)
-    ran = trace.launches[launches]
+    ran = trace.launches["name", "dur_ns"][launches]
     unvectorised = ran["dur_ns"].filter(ran["name"].str.contains(_UNVECTORISED))
     if 2 * unvectorised.sum() > ran["dur_ns"].sum():
         return subject.advise(Need.PLAIN_OPERANDS)

@@ -180,8 +180,8 @@ class Subject:
         if line := analysis.sources.of_launches(launches):
             return line
         names = pl.Series([row.name for row in analysis.work.rows])
-        ran = analysis.trace.launches[launches].select(
-            "dur_ns", name=names.gather(analysis.work.row_of[launches])
+        ran = analysis.trace.launches.select("dur_ns")[launches].with_columns(
+            name=names.gather(analysis.work.row_of[launches])
         )
         times = ran.group_by("name").sum().sort("dur_ns", "name", descending=True)
         others = f" and {counted(times.height - 1, 'other')}" if times.height > 1 else ""

@@ -22,6 +22,7 @@ from rooflight.core.trace import (
     Ints,
     Kind,
     Mask,
+    Nest,
     Role,
     Schema,
     Trace,
@@ -186,8 +187,7 @@ def _nested(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _enclosing(nest: pl.DataFrame, rows: pl.DataFrame) -> Ints:
-    nesting = (ints(nest["thread"]), *bounds(nest), ints(nest["parent"]))
-    return intervals.innermost(nesting, ints(rows["thread"]), *bounds(rows))
+    return intervals.innermost(Nest(nest), ints(rows["thread"]), *bounds(rows))
 
 
 def _rows_of(

@@ -33,8 +33,8 @@ def blocking_calls(analysis: Analysis) -> pl.DataFrame:
         {
             "call": calls,
             "name": trace.calls["name"][calls],
-            "op": sources.op[calls],
-            "place": sources.place[calls],
+            "op": sources.ops_of(pl.Series(calls)),
+            "place": sources.places_of(pl.Series(calls)),
             "host_ns": trace.calls["dur_ns"][calls],
             "idle_ns": idle[calls] / len(analysis.budget.devices),
             "unexplained": analysis.idle.unexplained_calls[calls],

@@ -16,7 +16,6 @@ from rooflight.core.trace import (
     Activity,
     Floats,
     Ints,
-    Mask,
     Role,
     bounds,
     distinct,
@@ -174,8 +173,8 @@ def _runs(
 ) -> pl.Series:
     """A run ends where the host, or real work on the GPU, may use a result of it."""
     trace, messages = analysis.trace, analysis.work.messages
-    launches = trace.launches[order]
-    per_tensor = mask(trace.ops["name"].gather(launches["op"]).str.contains(_PER_TENSOR_OP))
+    launches = trace.launches["op", "call", "activity"][order]
+    per_tensor = np.append(trace.op_nest.matching(_PER_TENSOR_OP), False)[ints(launches["op"])]
     copies = mask(launches["activity"] == Activity.COPY)
     work_before = np.append(
         0, np.cumsum((analysis.work.message_of[order] < 0) & ~per_tensor & ~copies)
@@ -229,13 +228,13 @@ def merged(analysis: Analysis, rows: pl.DataFrame, *, slower: float = 1.0) -> Ed
 def _ops(analysis: Analysis, launches: Ints) -> Edit:
     """Cut the host's time in the library's ops around these launches."""
     ops, calls = analysis.trace.ops, changes.calls_of(analysis, launches)
-    of_library: Mask = mask(ops["name"].str.contains(LIBRARY_OP))
+    of_library = analysis.trace.op_nest.matching(LIBRARY_OP)
     inner = follow(ints(analysis.trace.calls["op"]), calls)
-    outer = intervals.outermost_ancestor(inner, ints(ops["parent"]), of_library)
+    outer = intervals.outermost_ancestor(inner, analysis.trace.op_nest.parent, of_library)
     staying = np.delete(np.arange(analysis.trace.launches.height), launches)
     staying = staying[analysis.work.message_of[staying] >= 0]
     shared = intervals.outermost_ancestor(
-        ints(analysis.trace.launches["op"])[staying], ints(ops["parent"]), of_library
+        ints(analysis.trace.launches["op"])[staying], analysis.trace.op_nest.parent, of_library
     )
     own = (outer >= 0) & ~np.isin(outer, shared)
     start, end = (times[outer[own]] for times in bounds(ops))

@@ -18,7 +18,7 @@ _TELLING_FRAME = (
 
 
 def innermost_at(nest: Nest, thread: Ints, times: Ints) -> Ints:
-    return intervals.innermost(nest.nesting, thread, times, times)
+    return intervals.innermost(nest, thread, times, times)
 
 
 class Marks:

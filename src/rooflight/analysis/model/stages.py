@@ -95,12 +95,12 @@ def find_stages(trace: Trace, marks: Marks) -> Stages:
     driving = distinct(np.append(thread, ints(trace.steps["thread"]))).tolist()
     loaders = pl.concat([_named(trace.op_nest, LOADER_OP), _named(frames, LOADER_FRAME)])
     optimizer = pl.concat([_named(trace.op_nest, _OPTIMIZER_OP), _named(frames, _OPTIMIZER_FRAME)])
-    nodes = _spans(ops.filter(marks.is_backward | trace.op_nest.matching(_REDUCER_OP)))
+    nodes = _spans(ops, np.flatnonzero(marks.is_backward | trace.op_nest.matching(_REDUCER_OP)))
     uploads = _uploads(trace, marks)
     # Image transforms are modules too, and a compiled optimizer is a compiled region.
     compiled = _outside(_named(trace.op_nest, f"{_COMPILED_OP}|{_FORWARD_RANGE}"), optimizer)
     modules = _named(frames, f"^{MODULE_FRAME}")
-    forward = pl.concat([modules, compiled, _spans(ops.filter(marks.makes_node))])
+    forward = pl.concat([modules, compiled, _spans(ops, np.flatnonzero(marks.makes_node))])
     forward = _outside(forward, pl.concat([loaders, nodes]))
     borders = pl.concat([optimizer, optimizer.with_columns(start_ns="end_ns")])
     backward = _bridged(nodes, pl.concat([forward, borders]), trace, marks)
@@ -110,7 +110,7 @@ def find_stages(trace: Trace, marks: Marks) -> Stages:
         forward = pl.concat([forward, _unmarked_forward(trace, marks, forward, others, training)])
     if training or not modules.height:
         forward = _bridged(forward, pl.concat([backward, borders]), trace, marks)
-    ranges = Nest(ops.filter("is_range"))
+    ranges = Nest(ops["name", "thread", "start_ns", "dur_ns"].filter(ops["is_range"]))
     layers = [
         *((stage, _named(ranges, pattern)) for stage, pattern in _RANGES.items()),
         (Stage.FORWARD, _spans(trace.steps.filter(pl.col("phase").is_not_null()))),
@@ -145,8 +145,11 @@ def _stage_at(layers: list[tuple[Stage, pl.DataFrame]], thread: Ints, times: Int
     return found
 
 
-def _spans(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select("thread", "start_ns", end_ns=pl.col("start_ns") + pl.col("dur_ns"))
+def _spans(rows: pl.DataFrame, chosen: Ints | None = None) -> pl.DataFrame:
+    times = rows["thread", "start_ns", "dur_ns"]
+    return (times if chosen is None else times[chosen]).select(
+        "thread", "start_ns", end_ns=pl.col("start_ns") + pl.col("dur_ns")
+    )
 
 
 def _edges(spans: pl.DataFrame) -> tuple[Ints, Ints]:
@@ -154,7 +157,7 @@ def _edges(spans: pl.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _named(nest: Nest, pattern: str) -> pl.DataFrame:
-    return _spans(nest.rows["thread", "start_ns", "dur_ns"].filter(nest.matching(pattern)))
+    return _spans(nest.rows, np.flatnonzero(nest.matching(pattern)))
 
 
 def _within(spans: pl.DataFrame, thread: Ints, times: Ints) -> Mask:
@@ -196,7 +199,7 @@ def _outermost_operators(trace: Trace, marks: Marks, ops: Ints) -> Ints:
 
 def _uploads(trace: Trace, marks: Marks) -> pl.DataFrame:
     ops = ints(trace.launches.filter(direction=Direction.TO_DEVICE)["op"])
-    return _spans(trace.ops[_outermost_operators(trace, marks, ops)])
+    return _spans(trace.ops, _outermost_operators(trace, marks, ops))
 
 
 def _unmarked_forward(
@@ -209,7 +212,7 @@ def _unmarked_forward(
         if 2 * graphs.gather(trace.launches["call"]).sum() > trace.launches.height:
             return marked.clear()
     working = _outermost_operators(trace, marks, ints(trace.launches["op"]))
-    operators = _outside(_spans(trace.ops[working]), others)
+    operators = _outside(_spans(trace.ops, working), others)
     if not training:
         return operators
     both = pl.concat([operators.with_columns(marked=False), marked.with_columns(marked=True)])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,6 @@ from rooflight.core.ops import Gemm
 from rooflight.core.trace import (
     Activity,
     Floats,
-    Ints,
     Kind,
     Mask,
     Trace,
@@ -30,72 +30,94 @@ _MATRIX_FAMILIES = ("gemm", "conv", "attention", "moe")
 MOST_UNKNOWN = 0.5
 
 
-@dataclass(frozen=True)
 class Load:
     """Columns over `launches`, as shares of one step on one device.
 
-    An op call's cost stands at its first launch.
+    An op call's cost stands at its first launch. The columns are long, so they are not kept.
     """
 
-    launches: Ints
-    stage: Ints
-    ns: Floats
-    communication_ns: Floats
-    matrix_flops: Floats
-    vector_flops: Floats
-    bytes: Floats
-    floor_ns: Floats
-    # The time that the matrix FLOPs would take at the peak; NaN where that is unknown.
-    peak_ns: Floats
-    # The part of `ns` that has a cost, that has a floor, that is matrix work, and that is
-    # matrix work of unknown FLOPs.
-    costed_ns: Floats
-    rated_ns: Floats
-    matrix_ns: Floats
-    unknown_ns: Floats
+    def __init__(
+        self,
+        trace: Trace,
+        work: Work,
+        stages: Stages,
+        chosen: Mask,
+        divisor: int,
+        device: Device | None,
+    ) -> None:
+        self.launches = launches = np.flatnonzero(chosen & (work.row_of >= 0))
+        self.stage = stages.of_launch[launches]
+        self._rows, self._row, self._divisor = work.rows, work.row_of[launches], max(divisor, 1)
+        self.ns: Floats = ints(trace.launches["dur_ns"])[launches] / self._divisor
+        self._first = ints(work.instances["launch"])[work.instance_of[launches]] == launches
+        self._communicates = mask(trace.launches["activity"] == Activity.COMMUNICATION)[launches]
+        # A graph that was traced whole may hold anything.
+        self._opaque = mask(trace.launches["kind"] == Kind.GRAPH)[launches]
+        self._matrix = self._of_rows(_is_matrix) > 0
+        foreign = trace.on_cpu and device and device.vendor not in ("cpu", None)
+        self._peaks = device.peak_tflops if device and not foreign else {}
+
+    @property
+    def communication_ns(self) -> Floats:
+        return self.ns * self._communicates
+
+    @cached_property
+    def matrix_flops(self) -> Floats:
+        return self._of_calls(_flops) * self._matrix
+
+    @property
+    def vector_flops(self) -> Floats:
+        return self._of_calls(_flops) - self.matrix_flops
+
+    @property
+    def bytes(self) -> Floats:
+        return self._of_calls(lambda row: row.cost.bytes if row.cost else None)
+
+    @property
+    def floor_ns(self) -> Floats:
+        return self._of_calls(lambda row: row.floor.ns if row.floor else None)
+
+    @property
+    def peak_ns(self) -> Floats:
+        """The time that the matrix FLOPs would take at the peak; NaN where that is unknown."""
+        peak = self._of_rows(
+            lambda row: self._peaks.get((row.floor and row.floor.peak) or "", np.nan)
+        )
+        return np.where(self.matrix_flops > 0, self.matrix_flops / (peak * 1000), 0)
+
+    @property
+    def costed_ns(self) -> Floats:
+        return self.ns * self._of_rows(lambda row: row.cost is not None)
+
+    @property
+    def rated_ns(self) -> Floats:
+        return self.ns * self._of_rows(lambda row: row.floor is not None)
+
+    @property
+    def matrix_ns(self) -> Floats:
+        return self.ns * (self._matrix | self._opaque)
+
+    @property
+    def unknown_ns(self) -> Floats:
+        """Matrix work of unknown FLOPs."""
+        uncounted = self._of_rows(lambda row: _flops(row) is None) > 0
+        return self.ns * ((self._matrix & uncounted) | self._opaque)
+
+    def _of_rows(self, value: Callable[[Row], float | None]) -> Floats:
+        return np.array([value(row) or 0 for row in self._rows], float)[self._row]
+
+    def _of_calls(self, value: Callable[[Row], float | None]) -> Floats:
+        return np.where(self._first, self._of_rows(value), 0) / self._divisor
+
+
+def _flops(row: Row) -> float | None:
+    return row.cost.flops if row.cost else None
 
 
 def _is_matrix(row: Row) -> bool:
     if row.cost and row.cost.flops is not None:
         return row.cost.matrix or row.family == "gemm"
     return row.family in _MATRIX_FAMILIES
-
-
-def measure_load(
-    trace: Trace, work: Work, stages: Stages, chosen: Mask, divisor: int, device: Device | None
-) -> Load:
-    launches = np.flatnonzero(chosen & (work.row_of >= 0))
-    first = ints(work.instances["launch"])[work.instance_of[launches]] == launches
-    ns = ints(trace.launches["dur_ns"])[launches] / max(divisor, 1)
-    foreign = trace.on_cpu and device and device.vendor not in ("cpu", None)
-    peaks = device.peak_tflops if device and not foreign else {}
-
-    def of_rows(value: Callable[[Row], float | None]) -> Floats:
-        return np.array([value(row) or 0 for row in work.rows], float)[work.row_of[launches]]
-
-    def of_calls(value: Callable[[Row], float | None]) -> Floats:
-        return np.where(first, of_rows(value), 0) / max(divisor, 1)
-
-    flops, matrix = of_calls(lambda row: row.cost.flops if row.cost else None), of_rows(_is_matrix)
-    peak = of_rows(lambda row: peaks.get((row.floor and row.floor.peak) or "", np.nan))
-    # A graph that was traced whole may hold anything.
-    opaque = mask(trace.launches["kind"] == Kind.GRAPH)[launches]
-    uncounted = of_rows(lambda row: not row.cost or row.cost.flops is None)
-    return Load(
-        launches,
-        stages.of_launch[launches],
-        ns,
-        communication_ns=ns * mask(trace.launches["activity"] == Activity.COMMUNICATION)[launches],
-        matrix_flops=flops * matrix,
-        vector_flops=flops * (1 - matrix),
-        bytes=of_calls(lambda row: row.cost.bytes if row.cost else None),
-        floor_ns=of_calls(lambda row: row.floor.ns if row.floor else None),
-        peak_ns=np.where(flops * matrix > 0, flops / (peak * 1000), 0),
-        costed_ns=ns * of_rows(lambda row: row.cost is not None),
-        rated_ns=ns * of_rows(lambda row: row.floor is not None),
-        matrix_ns=ns * np.maximum(matrix, opaque),
-        unknown_ns=ns * np.maximum(matrix * uncounted, opaque),
-    )
 
 
 @dataclass(frozen=True)
@@ -111,19 +133,19 @@ class Throughput:
 
 
 def measure_throughput(load: Load, step_ns: float) -> Throughput:
-    if not (load.matrix_ns.any() and step_ns):
+    if not (step_ns and (matrix_ns := load.matrix_ns.sum())):
         return Throughput()
-    unknown = float(load.unknown_ns.sum() / load.matrix_ns.sum())
+    unknown, peak_ns = float(load.unknown_ns.sum() / matrix_ns), load.peak_ns
     # Past the peak, the FLOPs are overcounted or the device is another.
-    if unknown > MOST_UNKNOWN or load.peak_ns.sum() > ABOVE_ROOF * step_ns:
+    if unknown > MOST_UNKNOWN or peak_ns.sum() > ABOVE_ROOF * step_ns:
         return Throughput(unknown)
-    again, rated = load.stage == Stage.RECOMPUTE, not np.isnan(load.peak_ns).any()
+    again, rated = load.stage == Stage.RECOMPUTE, not np.isnan(peak_ns).any()
     return Throughput(
         unknown,
         flops=float(load.matrix_flops[~again].sum()),
         recomputed_flops=float(load.matrix_flops[again].sum()),
-        mfu=float(load.peak_ns[~again].sum() / step_ns) if rated else None,
-        hfu=float(load.peak_ns.sum() / step_ns) if rated else None,
+        mfu=float(peak_ns[~again].sum() / step_ns) if rated else None,
+        hfu=float(peak_ns.sum() / step_ns) if rated else None,
     )
 
 
@@ -136,8 +158,7 @@ def count_tokens(trace: Trace, work: Work, load: Load) -> int | None:
         stated = [batches.all[index] for index in passes[passes >= 0].tolist()]
         counts = [batch.tokens if batch else None for batch in stated]
         return sum(filter(None, counts)) if counts and all(counts) else None
-    lookups = trace.ops.filter(pl.col("name") == "aten::embedding")
-    if not lookups.height:
+    if "aten::embedding" not in trace.op_nest.names:
         return None
     forward = distinct(ints(launches["op"])[load.stage == Stage.FORWARD])
     around = distinct(np.append(forward, follow(trace.op_nest.parent, forward)))

@@ -47,12 +47,10 @@ def _launching_ops(ops: pl.DataFrame) -> Mask:
 def with_ops_as_launches(trace: Trace) -> Trace:
     """Each op becomes a call that blocks while its launch runs on that thread's own stream."""
     ops = trace.ops.with_row_index("op").filter(_launching_ops(trace.ops)).sort("start_ns", "op")
-    frames = trace.frames
-    nest = (ints(frames["thread"]), *bounds(frames), ints(frames["parent"]))
     calls = ops.with_columns(
         role=pl.lit(Role.LAUNCH.value),
         blocking=True,
-        frame=references(intervals.innermost(nest, ints(ops["thread"]), *bounds(ops))),
+        frame=references(intervals.innermost(trace.frame_nest, ints(ops["thread"]), *bounds(ops))),
     )
     launches = ops.with_columns(
         kind=pl.lit(Kind.OP.value),

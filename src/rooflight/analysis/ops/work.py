@@ -143,10 +143,10 @@ class Work:
 
 
 def measure_work(trace: Trace, selected: Mask, device: Device | None) -> Work:
-    context = OpContext(trace)
     messages, message_of = find_messages(trace)
     launches = _with_owners(trace).with_columns(message=message_of).filter(selected)
     instances = _instances(launches)
+    context = OpContext(trace, ints(instances["op"]))
     settings, setting = settings_of(trace, instances)
     instances = instances.with_columns(
         setting=setting, op_identity=context.identities(ints(instances["op"]))
@@ -199,7 +199,7 @@ def _with_owners(trace: Trace) -> pl.DataFrame:
         )
         cover = np.where((wrapper >= 0) & ((cover < 0) | (wrapper < cover)), wrapper, cover)
     owner = pl.Series(np.where(cover >= 0, cover, innermost)).replace(-1, None)
-    launches = trace.launches.with_columns(
+    launches = trace.launches.drop("pageable", "workgroups", "workgroup_size").with_columns(
         launch=pl.int_range(pl.len()),
         op=owner,
         op_name=names.gather(owner),
@@ -214,13 +214,12 @@ def _with_owners(trace: Trace) -> pl.DataFrame:
         & (pl.col("op_name").is_in(collectives) | ~communicates)
         & ~_beside_products(launches, models)
     ).fill_null(value=False)
+    launches = launches.with_columns(modelled=modelled)
     # The replays of a graph share its captured ops, but each is a call of its own.
-    replay = pl.when("replayed").then("call")
-    return launches.with_columns(modelled=modelled, replay=replay).with_columns(
-        instance=pl.when("modelled")
-        .then(pl.col("launch").first().over("op", "modelled", "replay"))
-        .otherwise("launch")
-    )
+    calls = launches.select("op", pl.when("replayed").then("call")).filter(launches["modelled"])
+    instance, rows = np.arange(launches.height), np.flatnonzero(mask(launches["modelled"]))
+    instance[rows] = rows[first_equal(calls)]
+    return launches.with_columns(instance=instance)
 
 
 def _beside_products(launches: pl.DataFrame, models: dict[str, Model]) -> pl.Expr:

@@ -1,14 +1,23 @@
 """A change to a trace, whose effect on the step the replay predicts."""
 
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rooflight.core.trace import Floats, Ints
 
 
 def _no_rows() -> Ints:
     return np.zeros(0, np.int64)
+
+
+def _joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Most changes leave most arrays empty, and the others may be long."""
+    if len(first) and len(second):
+        return np.concatenate([first, second])
+    return first if len(first) else second
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +41,7 @@ class Edit:
     def __or__(self, other: "Edit") -> "Edit":
         """Both changes together."""
         arrays = {
-            name: np.concatenate([getattr(self, name), getattr(other, name)])
+            name: _joined(getattr(self, name), getattr(other, name))
             for name in (array.name for array in fields(self) if array.type is not float)
         }
         return Edit(

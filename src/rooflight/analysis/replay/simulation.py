@@ -7,6 +7,7 @@ edit cuts. The simulation adds to it the time that the lane spends blocked.
 from bisect import bisect_right, insort
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +18,7 @@ from rooflight.analysis.replay.program import Run, split_into_runs
 from rooflight.analysis.timeline.lanes import Lanes
 from rooflight.analysis.timeline.waits import Waits
 from rooflight.core import intervals
-from rooflight.core.trace import Floats, Ints, Role, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Floats, Ints, Mask, Role, Trace, bounds, follow, ints, mask
 
 LONG_AGO = -1e18
 
@@ -41,16 +42,16 @@ class State:
 
 @dataclass(frozen=True)
 class Prepared:
-    """An edited program. The arrays follow the order of issue, and the lists its runs or syncs."""
+    """An edited program. Three arrays follow the order of issue, and the rest its runs or syncs."""
 
     duration: Floats
     total: Floats
     lead: Floats
-    totals: list[float]
-    most_lead: list[float]
-    first_ready: list[float]
-    sync_at: list[float]
-    unblocked: list[bool]
+    totals: Floats
+    most_lead: Floats
+    first_ready: Floats
+    sync_at: Floats
+    unblocked: Mask
 
 
 class Simulation:
@@ -123,22 +124,26 @@ class Simulation:
             duration,
             total,
             lead,
-            totals=totals.tolist(),
-            most_lead=np.maximum.reduceat(lead, firsts).tolist() if len(lead) else [],
-            first_ready=(lead[firsts] + totals[:-1]).tolist(),
-            sync_at=sync_at.tolist(),
-            unblocked=np.isin(self._syncs, edit.unblocked).tolist(),
+            totals=totals,
+            most_lead=np.maximum.reduceat(lead, firsts) if len(lead) else lead,
+            first_ready=lead[firsts] + totals[:-1],
+            sync_at=sync_at,
+            unblocked=np.isin(self._syncs, edit.unblocked),
         )
 
-    def run(
-        self, edited: Prepared, state: State, *, inferred_waits: bool = True
-    ) -> tuple[list[float], list[float]]:
+    def run(self, edited: Prepared, state: State, *, inferred_waits: bool = True) -> Floats:
         """One pass, which advances `state`. Gives each run's least lead and its lane's shift."""
         program, signal = self._program, self._latencies.signal - self._latencies.gap
-        totals, most_lead, at = edited.totals, edited.most_lead, edited.sync_at
-        offsets, shifts = [0.0] * len(most_lead), [0.0] * len(most_lead)
+        ran = np.zeros((2, len(edited.most_lead)))
+        # A view is nearly as quick to index as a list, and holds no object for each number.
+        offsets, shifts, totals, most_lead, first_ready, at = (
+            cast("memoryview[float]", array.data)
+            for array in (*ran, edited.totals, edited.most_lead, edited.first_ready, edited.sync_at)
+        )
+        unblocked = edited.unblocked.data
         free, blocked = state.free.tolist(), state.shift.tolist()
-        ends = offsets + program.fixed_ends + [free[stream] for stream in program.carried_streams]
+        ends = [0.0] * len(most_lead) + program.fixed_ends
+        ends += [free[stream] for stream in program.carried_streams]
         filled = [state.filled[device] for device in program.device_of_stream]
         # This loop is most of a replay's time, and `max` takes several times as long as an `if`.
         for item in program.items:
@@ -153,7 +158,7 @@ class Simulation:
                 if (inferred_waits or not item.inferred) and done + signal > ready:
                     ready = done + signal
                 if busy and item.needs_room:
-                    wanted = max(ready, edited.first_ready[number] + shift)
+                    wanted = max(ready, first_ready[number] + shift)
                     latest = busy[-1]
                     if latest[0] >= wanted:
                         latest = busy[bisect_right(busy, (wanted,)) - 1]
@@ -165,20 +170,18 @@ class Simulation:
                 ends[number] = free[stream] = reach + totals[number + 1]
                 if item.fills:
                     insort(busy, (reach + totals[number], ends[number], stream))
-            elif not edited.unblocked[number]:
+            elif not unblocked[number]:
                 called = at[number] + shift
                 back = done + self._returns[number] if done > called else called
                 soonest = called + self._least[number]
                 blocked[item.lane] = (soonest if soonest > back else back) - at[number]
         state.free, state.shift = np.array(free), np.array(blocked)
-        return offsets, shifts
+        return ran
 
-    def times(
-        self, edited: Prepared, ran: tuple[list[float], list[float]]
-    ) -> tuple[Floats, Floats]:
+    def times(self, edited: Prepared, ran: Floats) -> tuple[Floats, Floats]:
         """The start and end of every launch of the trace, as recorded where it was not run."""
         order, run_of = self._waits.order, self._program.run_of
-        offsets, shifts = map(np.array, ran)
+        offsets, shifts = ran
         lead = np.maximum(edited.lead + shifts[run_of], offsets[run_of])
         start, end = self._start.astype(float), self._end.astype(float)
         end[order] = intervals.running_max_by_segment(lead, run_of) + edited.total

@@ -55,7 +55,7 @@ def find_cases(analysis: Analysis, patterns: Sequence[str] = ()) -> list[Case]:
         pl.col("ns", "whole_ns", "best_ns").sum(),
         calls=pl.len(),
     )
-    context, steps = OpContext(analysis.trace), analysis.typical.count
+    context, steps = OpContext(analysis.trace, ints(kinds["op"])), analysis.typical.count
     cases: dict[object, Case] = {}
     for kind in kinds.sort("ns", descending=True, maintain_order=True).iter_rows(named=True):
         row = analysis.work.rows[kind["row"]]

@@ -110,9 +110,7 @@ def running_at(nest: Nest, times: Ints, threads: list[Ints]) -> Ints:
     row = np.full(len(times), -1)
     for thread in threads:
         missing = np.flatnonzero(row < 0)
-        row[missing] = intervals.innermost(
-            nest.nesting, thread[missing], times[missing], times[missing]
-        )
+        row[missing] = intervals.innermost(nest, thread[missing], times[missing], times[missing])
     return row
 
 

@@ -40,29 +40,26 @@ class Sources:
     def line(self) -> pl.Series:
         """The innermost frame outside PyTorch and the standard library."""
         from_op = self._trace.ops["source"].gather(self._trace.calls["op"])
-        return self._innermost(user_line).fill_null(from_op)
+        return self._innermost(user_line).fill_null(from_op) if self._distinct_frames else from_op
 
     @cached_property
     def module(self) -> pl.Series:
         """The class of the innermost `nn.Module`."""
         return self._innermost(_module_class)
 
-    @cached_property
-    def op(self) -> pl.Series:
+    def ops_of(self, calls: pl.Series) -> pl.Series:
         """The innermost op or range, unless that is the step itself."""
-        names = self._trace.ops["name"].gather(self._trace.calls["op"])
+        names = self._trace.ops["name"].gather(self._trace.calls["op"].gather(calls))
         return names.set(
             names.is_in(self._trace.steps["name"].implode()).fill_null(value=False), None
         )
 
-    @cached_property
-    def place(self) -> pl.Series:
-        """The best that is known of where a call was made. Never null."""
-        ops = self.op.filter(self.line.is_null()).drop_nulls().unique()
-        ranges = self.op.replace_strict(
-            ops, without_counter(ops), default=None, return_dtype=pl.String
-        )
-        return self.line.fill_null(ranges).fill_null(self._trace.calls["name"])
+    def places_of(self, calls: pl.Series) -> pl.Series:
+        """The best that is known of where these calls were made. Null only for a null."""
+        op, line = self.ops_of(calls), self.line.gather(calls)
+        ops = op.filter(line.is_null()).drop_nulls().unique()
+        ranges = op.replace_strict(ops, without_counter(ops), default=None, return_dtype=pl.String)
+        return line.fill_null(ranges).fill_null(self._trace.calls["name"].gather(calls))
 
     def lines_in(self, frames: Ints) -> pl.Series:
         """The same as `line`, for rows of the frames."""

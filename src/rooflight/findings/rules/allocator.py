@@ -93,7 +93,7 @@ def _finding(subject: Subject, calls: pl.DataFrame) -> Finding:
     waits = f" and waits {format_ns(waited)} for queued work" if waited else ""
     return Finding(
         title=f"Repeated calls of {name} hold up the step",
-        where=_most_time(calls, analysis.sources.place.gather(rows)),
+        where=_most_time(calls, analysis.sources.places_of(pl.Series(rows))),
         evidence=f"The host makes {made}. That takes {format_ns(own)}{waits}, and the GPU is idle "
         f"for {format_ns(idle)} of that.",
         action=subject.advise(_need(subject, calls)),

@@ -29,7 +29,7 @@ def find(subject: Subject) -> Iterator[Finding]:
     small = (pl.col("bytes") <= SMALL_BYTES) | (pl.col("op") == "aten::_local_scalar_dense")
     reads = subject.blocking_calls.filter(pl.col("direction") == Direction.TO_HOST, small)
     copy_call = analysis.trace.launches["call"].gather(reads["copy"])
-    reads = reads.with_columns(place=analysis.sources.place.gather(copy_call))
+    reads = reads.with_columns(place=analysis.sources.places_of(copy_call))
     places = reads.partition_by("place", maintain_order=True)
     for site in sorted(places, key=lambda site: -site["idle_ns"].sum())[:_MOST_PLACES]:
         yield _finding(subject, site)

@@ -40,7 +40,7 @@ def find(subject: Subject) -> Iterator[Finding]:
     copies = copies.drop_nulls("call").with_columns(
         large=pl.col("bytes").fill_null(0) > SMALL_BYTES
     )
-    copies = copies.with_columns(place=analysis.sources.place.gather(copies["call"]))
+    copies = copies.with_columns(place=analysis.sources.places_of(copies["call"]))
     sites = [
         _Site(subject, rows)
         for rows in copies.partition_by("place", "direction", "large", maintain_order=True)

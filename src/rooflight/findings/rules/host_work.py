@@ -162,9 +162,9 @@ def _share_before_uploads(subject: Subject, host: HostPieces) -> float:
 def _between(subject: Subject, host: HostPieces) -> str:
     """Without frames, the ops on either side say where the time lies."""
     analysis, stretch = subject.analysis, ints(host.pieces["stretch"])
-    stretches, places = analysis.lanes.stretches, analysis.sources.place
+    stretches = analysis.lanes.stretches
     last, upcoming = (
-        places.gather(references(calls[stretch]))
+        analysis.sources.places_of(references(calls[stretch]))
         for calls in (stretches.last_call, stretches.next_call)
     )
     sides = pl.format(

@@ -58,16 +58,22 @@ def stages_json(analysis: Analysis) -> list[StageEntry]:
     load, stages, typical = analysis.load, analysis.stages, analysis.typical
     on_host = stages.known and analysis.trace.has_timeline
     host = stages.host_ns(typical.host_start, typical.host_end) / typical.count
-    ns, flops, matrix, unknown = (
+    ns, flops, matrix, unknown, communication = (
         np.bincount(load.stage, values, len(Stage))
-        for values in (load.ns, load.matrix_flops, load.matrix_ns, load.unknown_ns)
+        for values in (
+            load.ns,
+            load.matrix_flops,
+            load.matrix_ns,
+            load.unknown_ns,
+            load.communication_ns,
+        )
     )
     launches = np.bincount(load.stage, minlength=len(Stage)) / max(analysis.step.divisor, 1)
     return [
         {
             "name": stage.name.lower(),
             "gpu_us": us(ns[stage]),
-            "communication_us": us(load.communication_ns[load.stage == stage].sum()),
+            "communication_us": us(communication[stage]),
             "host_us": us(host[stage]) if on_host else None,
             "launches": round(float(launches[stage]), 3),
             "flops": None if unknown[stage] > MOST_UNKNOWN * matrix[stage] else round(flops[stage]),

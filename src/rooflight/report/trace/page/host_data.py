@@ -9,7 +9,7 @@ from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.timeline.idle import OF_HOST, Cause
 from rooflight.core import intervals
 from rooflight.core.frames import user_line
-from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, follow, ints, mask
+from rooflight.core.trace import Ints, Kind, Mask, Nest, Trace, bounds, follow, ints, mask
 from rooflight.report.trace.page.detail import Detail, Excerpt, longest
 from rooflight.report.trace.page.packing import Names, Packer, Rising
 
@@ -119,14 +119,15 @@ def add_gap_profiles(packer: Packer, analysis: Analysis, spans: pl.DataFrame) ->
 
 def _running(trace: Trace, nest: pl.DataFrame, wanted: Mask, times: Ints, thread: Ints) -> Ints:
     """The innermost wanted row at each time: on the given thread, else on the main one."""
-    parent, threads = ints(nest["parent"]), ints(nest["thread"])
-    nesting = (threads, *bounds(nest), parent)
+    nested, threads = Nest(nest), ints(nest["thread"])
     busiest = np.bincount(threads[wanted], minlength=1).argmax()
     main = main_thread(trace)
     found = np.full(len(times), -1)
     for choice in (thread, np.full(len(times), busiest if main is None else main)):
-        inner = intervals.innermost(nesting, choice, times, times)
-        found = np.where(found >= 0, found, intervals.nearest_ancestor(inner, parent, wanted))
+        inner = intervals.innermost(nested, choice, times, times)
+        found = np.where(
+            found >= 0, found, intervals.nearest_ancestor(inner, nested.parent, wanted)
+        )
     return found
 
 

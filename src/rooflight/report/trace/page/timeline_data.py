@@ -107,7 +107,7 @@ def _add_calls(packer: Packer, analysis: Analysis, rows: Ints) -> None:
             "dur": ints(calls["dur_ns"]),
             "name": calls["name"],
             "thread": ints(calls["thread"]),
-            "op": sources.op[rows],
+            "op": sources.ops_of(pl.Series(rows)),
             "line": sources.line[rows],
             "module": sources.module[rows],
             "blocking": mask(calls["blocking"]),
