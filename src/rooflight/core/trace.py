@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import polars as pl
@@ -305,6 +305,11 @@ class Trace:
     @cached_property
     def frame_nest(self) -> Nest:
         return Nest(self.frames)
+
+    @cached_property
+    def thread_count(self) -> int:
+        tables = (self.calls, self.ops, self.frames, self.memory)
+        return 1 + max(cast("int | None", rows["thread"].max()) or 0 for rows in tables)
 
     def unrecorded_steps(self) -> Mask:
         """The steps in which the host launched work outside `recorded_ns`."""

@@ -27,8 +27,8 @@ _MOST_PHASES = 3
 
 def phases_of(analysis: Analysis) -> dict[str, Phase | str]:
     """A typical step is as long here as in the budget."""
-    budget, typical, spans = analysis.budget, analysis.typical.parts, analysis.step.spans
-    lengths = np.delete(budget.by_part_ns(len(typical)), INHERITED, axis=1).sum(axis=1)
+    budget, typical, spans = analysis.budget, analysis.typical.parts, analysis.step.spans()
+    lengths = np.delete(budget.by_part_ns, INHERITED, axis=1).sum(axis=1)
     own = np.bincount(ints(spans["part"]), ints(spans["end_ns"] - spans["start_ns"]), len(typical))
     lengths = np.where(typical, own / len(budget.devices), lengths)
     return estimate_phases(analysis.trace, analysis.window, lengths, typical, analysis.estimate)

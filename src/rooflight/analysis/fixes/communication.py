@@ -107,7 +107,7 @@ def _link_ns(analysis: Analysis, row: Row) -> float | None:
 
 
 def _exposed_ns(analysis: Analysis, launch: Ints) -> Ints:
-    spans = analysis.step.spans.filter(pl.col("cause") == Cause.EXPOSED_COMMUNICATION.value)
+    spans = analysis.step.spans([Cause.EXPOSED_COMMUNICATION])
     start, end = (times[launch] for times in bounds(analysis.trace.launches))
     device, exposed = ints(analysis.trace.launches["device"])[launch], np.zeros_like(launch)
     for (number,), own in spans.partition_by("device", as_dict=True).items():

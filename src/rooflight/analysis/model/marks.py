@@ -37,8 +37,7 @@ class Marks:
     @cached_property
     def process_of_thread(self) -> Ints:
         trace = self._trace
-        tables = (trace.calls, trace.ops, trace.frames, trace.memory)
-        count = 1 + max(int(ints(rows["thread"]).max(initial=0)) for rows in tables)
+        count = trace.thread_count
         names = [*trace.processes, *[""] * count][:count]
         return np.asarray(np.unique(names, return_inverse=True)[1])
 
@@ -49,7 +48,7 @@ class Marks:
         named = self._trace.op_nest.matching(
             rf"^{ENGINE_OP}|^[\w:() ]+Backward\d*$|::AccumulateGrad$"
         )
-        return (named & ~mask(ops["is_range"])) | (ints(ops["forward_thread"]) > 0)
+        return (named & ~mask(ops["is_range"])) | mask(ops["forward_thread"] > 0)
 
     @cached_property
     def backward_around(self) -> Ints:
@@ -62,7 +61,7 @@ class Marks:
     @cached_property
     def is_numbered(self) -> Mask:
         """Over the ops: forward ops that ran while autograd was recording."""
-        return (ints(self._trace.ops["sequence"]) >= 0) & ~self.is_backward
+        return mask(self._trace.ops["sequence"] >= 0) & ~self.is_backward
 
     @cached_property
     def _makers(self) -> pl.DataFrame:

@@ -63,6 +63,14 @@ class Edit:
         """Only its changes to the launches."""
         return Edit(self.resized, self.durations_ns, self.removed, least_step_ns=self.least_step_ns)
 
+    def durations(self, recorded_ns: Ints) -> Floats:
+        """Of every launch, with this change."""
+        durations = np.full(len(recorded_ns), np.nan)
+        np.fmin.at(durations, self.resized, self.durations_ns)
+        np.copyto(durations, recorded_ns, where=np.isnan(durations))
+        durations[self.removed] = 0
+        return durations
+
     def with_cuts(self, share: float) -> "Edit":
         """Cut only this share of each stretch."""
         length = np.rint((self.cut_ends - self.cut_starts) * share).astype(np.int64)

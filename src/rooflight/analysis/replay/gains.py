@@ -93,7 +93,7 @@ class Gains:
         recorded = ints(self._trace.launches["dur_ns"])
         counted = self._typical.launches.copy()
         counted[self._warm.removed] = False
-        return float((recorded - self._durations(edit))[counted].sum()) / self._step.divisor
+        return float((recorded - edit.durations(recorded))[counted].sum()) / self._step.divisor
 
     @cached_property
     def model_error(self) -> float:
@@ -147,16 +147,10 @@ class Gains:
     def _computes(self) -> Mask:
         return mask(self._trace.launches["activity"] == Activity.COMPUTE)
 
-    def _durations(self, edit: Edit) -> np.typing.NDArray[np.float64]:
-        asked = np.full(self._trace.launches.height, np.nan)
-        np.fmin.at(asked, edit.resized, edit.durations_ns)
-        asked[edit.removed] = 0
-        return np.where(np.isnan(asked), ints(self._trace.launches["dur_ns"]), asked)
-
     def _busy_time_freed_ns(self, edit: Edit) -> float:
         """Without calls a device replays as one queue, which would count overlapped time too."""
         start, end = bounds(self._trace.launches)
-        shortened = np.minimum(start + np.rint(self._durations(edit)).astype(np.int64), end)
+        shortened = np.minimum(start + np.rint(edit.durations(end - start)).astype(np.int64), end)
         device = ints(self._trace.launches["device"])
         on_each = (self._typical.launches & (device == number) for number in distinct(device))
         freed = (

@@ -5,6 +5,7 @@ two numbers, so the replay loops over runs and not over launches.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -17,11 +18,8 @@ from rooflight.core.trace import Ints, Kind, Mask, Trace, bounds, distinct, ints
 _FILLING_NS = 200_000
 
 
-class Run(msgspec.Struct, gc=False):
-    number: int
+class Run(msgspec.Struct, gc=False, frozen=True):
     lane: int
-    # Slots of `Program`: the runs, the fixed ends, then the carried streams.
-    awaited: tuple[int, ...]
     stream: int
     inferred: bool
     # It starts with a kernel; it is one kernel that fills the device.
@@ -29,15 +27,18 @@ class Run(msgspec.Struct, gc=False):
     fills: bool
 
 
-class Sync(msgspec.Struct, gc=False):
-    number: int
+class Sync(msgspec.Struct, gc=False, frozen=True):
     lane: int
-    awaited: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Program:
+    # In order of issue. Those that are alike are one object.
     items: list[Run | Sync]
+    # For each item, its number among the runs or the syncs, and the slots that it waits for.
+    # The slots are the runs, the fixed ends, then the carried streams.
+    numbers: Ints
+    awaited: list[tuple[int, ...]]
     # Positions in `Waits.order`: where each run starts, and the run of each.
     firsts: Ints
     run_of: Ints
@@ -87,33 +88,27 @@ def split_into_runs(
     slot = {launch: len(firsts) + index for index, launch in enumerate([*fixed, *carried])}
     slots = zip(awaited, np.append(run_of, -1)[position[awaited]].tolist(), strict=True)
     slot = dict(slots) | slot
+    inferred = np.isin(order[firsts], list(waits.inferred))
+    traits = (lane[firsts], stream[firsts], inferred, is_kernel[order[firsts]], fills[firsts])
     items: list[Run | Sync] = [
-        Sync(number, on_lane, tuple(map(slot.__getitem__, waits.of_call[call])))
-        for number, (call, on_lane) in enumerate(
-            zip(syncs.tolist(), sync_lane.tolist(), strict=True)
-        )
+        *map(cache(Sync), sync_lane.tolist()),
+        *map(cache(Run), *(trait.tolist() for trait in traits)),
     ]
-    traits = (order, lane, stream, is_kernel[order], fills)
-    items += [
-        Run(
-            number,
-            on_lane,
-            tuple(map(slot.__getitem__, waits.of_launch.get(launch, ()))),
-            on_stream,
-            launch in waits.inferred,
-            needs_room,
-            fills_device,
-        )
-        for number, (launch, on_lane, on_stream, needs_room, fills_device) in enumerate(
-            zip(*(trait[firsts].tolist() for trait in traits), strict=True)
-        )
+    of_items = [
+        *map(waits.of_call.get, syncs.tolist()),
+        *map(waits.of_launch.get, order[firsts].data),
     ]
     # The sort is stable, so a sync comes before the run that starts right after it.
     in_order = np.argsort(np.append(after_sync, firsts), kind="stable")
     device_of_stream = np.zeros(int(waits.stream.max(initial=0)) + 1, np.int64)
     device_of_stream[waits.stream] = ints(trace.launches["device"])
     return Program(
-        [items[index] for index in in_order.tolist()],
+        [items[index] for index in in_order.data],
+        np.where(in_order < len(syncs), in_order, in_order - len(syncs)),
+        [
+            tuple(map(slot.__getitem__, some)) if (some := of_items[index]) else ()
+            for index in in_order.data
+        ],
         firsts,
         run_of,
         bounds(trace.launches)[1][fixed].astype(float).tolist(),

@@ -6,6 +6,7 @@ edit cuts. The simulation adds to it the time that the lane spends blocked.
 
 from bisect import bisect_right, insort
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import cast
 from weakref import WeakKeyDictionary
@@ -69,7 +70,7 @@ class Simulation:
     ) -> None:
         """Each lane keeps the clock of its `leader`, and no clock runs during `skipped`."""
         self._waits, self._latencies = waits, latencies
-        self._start, self._end = bounds(trace.launches)
+        self._start, self._recorded_ns = map(ints, trace.launches["start_ns", "dur_ns"])
         self._syncs = np.fromiter(sorted(waits.of_call), np.int64)
         self._lane_count, self._stalls = lanes.count, lanes.stalls
         self._returns = sync_times.after_work[self._syncs].tolist()
@@ -78,7 +79,12 @@ class Simulation:
         lane, start, end = self._find_pauses(trace, lanes)
         if skipped:
             lane, start, end = map(np.append, (lane, start, end), skipped)
-        self._pauses = _Skips((lane, start, end))
+        self._pauses = _Skips(
+            {
+                number: intervals.Cover(since, until)
+                for number, since, until in _by_lane((lane, start, end))
+            }
+        )
         self._known_cuts: WeakKeyDictionary[Edit, _Skips] = WeakKeyDictionary()
         self._latency, self._gap = self._launch_constants(trace, sync_times)
         self._unseen = 0.0 if unseen_ns is None else unseen_ns[waits.order]
@@ -108,11 +114,9 @@ class Simulation:
 
     def prepare(self, edit: Edit) -> Prepared:
         order, firsts = self._waits.order, self._program.firsts
-        asked = np.full(len(self._start), np.nan)
-        np.fmin.at(asked, edit.resized, edit.durations_ns)
-        remains = np.ones(len(self._start), np.bool_)
+        duration = edit.durations(self._recorded_ns)[order]
+        remains = np.ones(len(self._recorded_ns), np.bool_)
         remains[edit.removed] = False
-        duration = (np.where(np.isnan(asked), self._end - self._start, asked) * remains)[order]
         clock = self._cuts(edit).read(self._event_lane, self._event_time) * float(edit.host_factor)
         issued, sync_at = np.split(clock, [len(order)])
         # Along a run, end[i] = max(ready[i], end[i - 1] + gap) + duration[i]. Less the running
@@ -146,9 +150,10 @@ class Simulation:
         ends += [free[stream] for stream in program.carried_streams]
         filled = [state.filled[device] for device in program.device_of_stream]
         # This loop is most of a replay's time, and `max` takes several times as long as an `if`.
-        for item in program.items:
-            number, shift, done = item.number, blocked[item.lane], LONG_AGO
-            if awaited := item.awaited:
+        listed = zip(program.items, program.numbers.data, program.awaited, strict=True)
+        for item, number, awaited in listed:
+            shift, done = blocked[item.lane], LONG_AGO
+            if awaited:
                 done = (
                     ends[awaited[0]] if len(awaited) == 1 else max(map(ends.__getitem__, awaited))
                 )
@@ -183,7 +188,7 @@ class Simulation:
         order, run_of = self._waits.order, self._program.run_of
         offsets, shifts = ran
         lead = np.maximum(edited.lead + shifts[run_of], offsets[run_of])
-        start, end = self._start.astype(float), self._end.astype(float)
+        start, end = self._start.astype(float), (self._start + self._recorded_ns).astype(float)
         end[order] = intervals.running_max_by_segment(lead, run_of) + edited.total
         start[order] = end[order] - edited.duration
         return start, end
@@ -191,10 +196,11 @@ class Simulation:
     def _cuts(self, edit: Edit) -> "_Skips":
         """The edit's cuts on the work clocks, around the profiler's stalls."""
         if edit not in self._known_cuts:
-            which, *ends = intervals.subtract(edit.cut_starts, edit.cut_ends, *self._stalls)
-            lanes = edit.cut_lanes[which]
-            start, end = (self._pauses.read(lanes, times) for times in ends)
-            self._known_cuts[edit] = _Skips((lanes, start, end))
+            covers = {}
+            for lane, start, end in _by_lane((edit.cut_lanes, edit.cut_starts, edit.cut_ends)):
+                _, *ends = intervals.subtract(start, end, *self._stalls)
+                covers[lane] = intervals.Cover(*(self._pauses.on(lane, times) for times in ends))
+            self._known_cuts[edit] = _Skips(covers)
         return self._known_cuts[edit]
 
     def _launch_constants(self, trace: Trace, sync_times: SyncTimes) -> tuple[Floats, Floats]:
@@ -221,19 +227,25 @@ class Simulation:
         return lanes.of_call[paused], since, end[paused]
 
 
+def _by_lane(stretches: Intervals) -> Iterator[tuple[int, Ints, Ints]]:
+    """Each lane's, as sorted and disjoint intervals."""
+    lane, start, end = stretches
+    for number in np.flatnonzero(np.bincount(lane)).tolist():
+        yield number, *intervals.union(start[lane == number], end[lane == number])
+
+
+@dataclass(frozen=True)
 class _Skips:
     """Clocks, one a lane, that skip some intervals."""
 
-    def __init__(self, skipped: Intervals) -> None:
-        lane, start, end = skipped
-        self._by_lane = {
-            number: intervals.Cover(start[lane == number], end[lane == number])
-            for number in np.flatnonzero(np.bincount(lane))
-        }
+    covers: dict[int, intervals.Cover]
 
-    def read(self, lane: Ints, times: Ints) -> Ints:
+    def on(self, lane: int, times: Ints) -> Ints:
+        return times - self.covers[lane].before(times) if lane in self.covers else times
+
+    def read(self, lanes: Ints, times: Ints) -> Ints:
         result = times.copy()
-        for number, cover in self._by_lane.items():
-            own = slice(None) if (lane == number).all() else lane == number
+        for lane, cover in self.covers.items():
+            own = slice(None) if (on_lane := lanes == lane).all() else on_lane
             result[own] -= cover.before(times[own])
         return result

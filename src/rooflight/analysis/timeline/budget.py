@@ -9,7 +9,7 @@ from rooflight.analysis.timeline.idle import Cause, IdleCauses
 from rooflight.analysis.timeline.lanes import Lanes
 from rooflight.analysis.timeline.window import Window
 from rooflight.core import intervals
-from rooflight.core.trace import Activity, Ints, Trace, bounds, distinct, follow, ints, mask
+from rooflight.core.trace import Activity, Floats, Ints, Trace, bounds, distinct, follow, ints, mask
 
 
 @dataclass(frozen=True)
@@ -17,20 +17,20 @@ class Budget:
     # The window of each device in pieces: device, start_ns, end_ns, cause (a `Cause` number),
     # call (the one to blame for an idle piece, or -1) and part (its place in `Window.steps`).
     spans: pl.DataFrame
-    devices: list[int]
+    # The time of each cause, by device.
+    by_device_ns: dict[int, Floats]
+    # A row for each step of the window and a column for each cause; means over the devices.
+    by_part_ns: Floats
 
-    def split_ns(self, where: pl.Expr | None = None) -> dict[Cause, float]:
-        """Time by cause, as a mean over the devices that `where` leaves."""
-        spans = self.spans if where is None else self.spans.filter(where)
-        length = ints(spans["end_ns"] - spans["start_ns"])
-        sums = np.bincount(ints(spans["cause"]), length, len(Cause))
-        return {cause: float(sums[cause]) / max(spans["device"].n_unique(), 1) for cause in Cause}
+    @property
+    def devices(self) -> list[int]:
+        return list(self.by_device_ns)
 
-    def by_part_ns(self, parts: int) -> np.typing.NDArray[np.float64]:
-        """A row for each step of the window and a column for each cause; means over devices."""
-        cell = ints(self.spans["part"]) * len(Cause) + ints(self.spans["cause"])
-        length = ints(self.spans["end_ns"] - self.spans["start_ns"])
-        return np.bincount(cell, length, parts * len(Cause)).reshape(parts, -1) / len(self.devices)
+    def split_ns(self, device: int | None = None) -> dict[Cause, float]:
+        """Time by cause, on one device or as a mean over all."""
+        chosen = self.devices if device is None else [device]
+        sums = np.sum([self.by_device_ns[number] for number in chosen], axis=0)
+        return {cause: float(sums[cause]) / len(chosen) for cause in Cause}
 
 
 def split_window(trace: Trace, window: Window, lanes: Lanes, idle: IdleCauses) -> Budget:
@@ -51,11 +51,16 @@ def split_window(trace: Trace, window: Window, lanes: Lanes, idle: IdleCauses) -
         Cause.COMPUTE,
     )
     devices = distinct(ints(launches["device"])).tolist() or [0]
-    spans = [
-        _spans(trace, window, lanes, idle, work, number).with_columns(device=number)
-        for number in devices
-    ]
-    return Budget(pl.concat(spans), devices)
+    spans, by_device = [], {}
+    by_part = np.zeros((len(window.edges) - 1, len(Cause)))
+    for number in devices:
+        own = _spans(trace, window, lanes, idle, work, number)
+        cell = ints(own["part"]) * len(Cause) + ints(own["cause"])
+        sums = np.bincount(cell, ints(own["end_ns"]) - ints(own["start_ns"]), by_part.size)
+        by_part += sums.reshape(by_part.shape)
+        by_device[number] = sums.reshape(by_part.shape).sum(axis=0)
+        spans.append(own.with_columns(device=number))
+    return Budget(pl.concat(spans), by_device, by_part / len(devices))
 
 
 def _spans(

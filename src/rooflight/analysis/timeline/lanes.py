@@ -89,8 +89,7 @@ def find_lanes(trace: Trace, start_ns: int, end_ns: int) -> Lanes:
 
 def _lane_of_threads(trace: Trace, active: Mask) -> Ints:
     """Threads of one process join a lane unless their calls overlap it in time."""
-    tables = (trace.calls, trace.ops, trace.frames)
-    count = 1 + max(int(ints(rows["thread"]).max(initial=0)) for rows in tables)
+    count = trace.thread_count
     if trace.threads_in_step:
         return np.zeros(count, np.int64)
     thread, (start, end) = ints(trace.calls["thread"]), bounds(trace.calls)

@@ -1,6 +1,7 @@
 """The typical step: the mean of the steps that nothing out of the ordinary held up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -32,7 +33,7 @@ class Typical:
     host_start: Ints
     host_end: Ints
 
-    @property
+    @cached_property
     def count(self) -> int:
         """What a figure is divided by to give it per step."""
         return int(self.parts.sum())
@@ -52,7 +53,7 @@ def find_typical(
     start, end = start[window.steps], end[window.steps]
     parts = ~window.partial
     if trace.has_timeline and parts.sum() > 1:
-        by_cause = budget.by_part_ns(len(start))
+        by_cause = budget.by_part_ns.copy()
         by_cause[:, INHERITED] = 0
         stalled = np.diff(
             intervals.covered_before(*warm_up.bounds, np.append(start, following)).reshape(2, -1),

@@ -61,7 +61,7 @@ class _Site:
         self._waits = ints(waits["call"])
         self.idle_ns = subject.per_step(waits["idle_ns"].to_numpy().sum())
         step = subject.analysis.step
-        exposed = step.spans.filter(pl.col("cause") == Cause.EXPOSED_COPIES.value)
+        exposed = step.spans([Cause.EXPOSED_COPIES])
         covered = intervals.overlap_ns(
             ints(exposed["start_ns"]), ints(exposed["end_ns"]), *bounds(rows)
         )

@@ -44,7 +44,7 @@ def budget_json(ns_by_cause: Iterable[float]) -> Budget:
 
 def unexplained_json(analysis: Analysis) -> list[UnexplainedEntry]:
     """Of the typical step, largest first."""
-    spans = analysis.step.spans.filter(pl.col("cause") == Cause.UNEXPLAINED.value)
+    spans = analysis.step.spans([Cause.UNEXPLAINED])
     if not (spans.height and analysis.trace.has_timeline):
         return []
     signs = signs_of(analysis.trace, analysis.lanes, analysis.idle, spans)
@@ -115,7 +115,7 @@ def devices_json(analysis: Analysis) -> list[DeviceTotals]:
             "id": device,
             **_launch_totals(launches.filter(pl.col("device") == device)),
             "window_us": us(analysis.window.length_ns),
-            "budget": budget_json(analysis.budget.split_ns(pl.col("device") == device).values()),
+            "budget": budget_json(analysis.budget.split_ns(device).values()),
         }
         for device in analysis.budget.devices
     ]
@@ -123,8 +123,7 @@ def devices_json(analysis: Analysis) -> list[DeviceTotals]:
 
 def steps_json(analysis: Analysis) -> list[StepEntry]:
     window, steps = analysis.window, analysis.trace.steps
-    budgets = analysis.budget.by_part_ns(len(window.edges) - 1)
-    budgets = np.round(budgets / 1000, 6)
+    budgets = np.round(analysis.budget.by_part_ns / 1000, 6)
     launches = np.bincount(ints(analysis.trace.launches["step"]) + 1, minlength=steps.height + 1)
     rows, count = window.steps, len(window.steps)
     columns = {

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.replay.edit import Edit
@@ -58,12 +57,11 @@ def a_step(analysis: Analysis) -> str:
 
 
 def _idle_because_of(analysis: Analysis, edit: Edit) -> tuple[Ints, Ints]:
-    spans, cause = analysis.step.spans, pl.col("cause")
     if len(edit.unblocked):
-        blamed = np.isin(ints(spans["call"]), edit.unblocked)
-        spans = spans.filter(blamed, cause == Cause.IDLE_BLOCKED.value)
+        spans = analysis.step.spans([Cause.IDLE_BLOCKED])
+        spans = spans.filter(np.isin(ints(spans["call"]), edit.unblocked))
         return ints(spans["start_ns"]), ints(spans["end_ns"])
-    spans = spans.filter(cause.is_in([kind.value for kind in OF_HOST]))
+    spans = analysis.step.spans(OF_HOST)
     idle = ints(spans["start_ns"]), ints(spans["end_ns"])
     return intervals.intersect(*idle, edit.cut_starts, edit.cut_ends)[1:]
 
