@@ -319,7 +319,7 @@ def _scalar_event(
         return yaml.ScalarEvent(None, None, (True, False), str(value))
     node: Any = yaml.representer.SafeRepresenter().represent_data(value)
     implicit = (
-        node.tag == _resolve(yaml.ScalarNode, node.value, (True, False)),
+        type(value) is float or node.tag == _resolve(yaml.ScalarNode, node.value, (True, False)),
         node.tag == _TAG + "str",
     )
     style = "'" if quote and isinstance(value, str) and quote(value) else node.style
