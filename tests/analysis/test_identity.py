@@ -45,5 +45,5 @@ def test_an_op_is_told_by_its_arguments_its_parent_and_what_it_contains(tmp_path
                 t.kernel(f"my::{name}", [1], dur=1)
     trace = read_trace(t.save(tmp_path))
     ops = np.flatnonzero(trace.ops["name"] == "my::own")
-    found = OpContext(trace).identities(np.append(ops, -1))
+    found = OpContext(trace, ops).identities(np.append(ops, -1))
     assert firsts(found.tolist()) == [0, 0, 2, 3, 4, 5, 0, 7]
