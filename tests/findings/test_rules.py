@@ -1,5 +1,7 @@
 """Each rule on a constructed step, with the saving worked out by hand."""
 
+import re
+
 import pytest
 from support.traces import CALL, GAP, H100, LATENCY, MI300X, WAKE, TraceBuilder
 
@@ -141,6 +143,21 @@ def test_a_chain_is_fused_down_to_its_outside_operands(tmp_path):
     assert "SwiGLU" in found["title"]
     # Three tensors remain, and PyTorch's vectorised kernels move 3,000 GB/s on an H100.
     assert found["saving_us"] == pytest.approx(150 + GAP + 200 - 3 * 2 * 8192**2 / 3e6, rel=0.02)
+
+
+def test_the_host_time_of_a_chain_leaves_out_a_stall_for_loading_its_kernel(tmp_path):
+    t, x = TraceBuilder(), [64, 64]
+    with t.step():
+        for chain in range(20):
+            t.kernel("aten::mm", x, x, dur=2)
+            t.kernel("aten::silu", x, dur=2)
+            t.host(40)
+            if not chain:
+                t.call("cuModuleLoadData", until=t.now + 50_000)
+            t.kernel("aten::mul", x, x, dur=2)
+    (found,) = findings(t, tmp_path, "fusable-chain")
+    said = re.search(r"take the host ([\d.]+) (\w+)", found["evidence"])
+    assert (float(said[1]), said[2]) == (pytest.approx(20 * (40 + CALL), rel=0.1), "us")
 
 
 def test_a_fill_inside_a_library_op_is_no_part_of_a_chain(tmp_path):

@@ -171,3 +171,10 @@ def test_the_gain_from_hiding_resnets_communication_is_what_its_host_allows():
     assert first["saving_us"] == pytest.approx(found["totals"]["step_us"] - host_us, rel=0.15)
     assert (first["limited_by"], first["together"]["rule"]) == ("host", "launch-bound")
     assert first["together"]["saving_us"] > first["saving_us"]
+
+
+def test_the_heading_has_the_time_that_the_shares_are_of():
+    """10 ms of this window belong to work that was launched before the recording."""
+    text = str(rooflight.analyze(shared_path("data/traces/h100x2-nsys-before.sqlite")))
+    assert "290 ms of 300 ms, no steps" in text
+    assert "Time budget of the 290 ms window" in text

@@ -162,10 +162,12 @@ class Subject:
 
     def host_time_saved(self, edit: Edit, launches: Ints) -> str:
         """A sentence for a fix to kernels that gains much on the host too, or nothing."""
-        cut_ns = float((edit.cut_ends - edit.cut_starts).sum())
-        if self.analysis.trace.on_cpu or cut_ns < self._total_ns(launches) / 2:
+        if self.analysis.trace.on_cpu or not len(edit.cut_lanes):
             return ""
-        return f" The launches that would go also take the host {format_ns(self.per_step(cut_ns))}."
+        cut_ns = self.analysis.gains.host_time_removed_ns(edit)
+        if cut_ns < self.per_step(self._total_ns(launches)) / 2:
+            return ""
+        return f" The launches that would go also take the host {format_ns(cut_ns)}."
 
     def share_of_compute(self, launches: Ints) -> float:
         computing = distinct(launches[np.isin(launches, ints(self.kernels["launch"]))])

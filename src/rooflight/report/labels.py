@@ -86,7 +86,9 @@ def steps_label(totals: Totals) -> str:
         return f"typical step {step} ({totals['typical_steps']:,} of {totals['steps']:,})"
     if totals["steps"]:
         return f"{counted(totals['steps'], 'step')} of {step}"
-    return f"{format_us(totals['window_us'])}, no steps"
+    # Work from before the recording is in the window, but no figure counts it.
+    window = format_us(totals["window_us"])
+    return f"{step if step == window else f'{step} of {window}'}, no steps"
 
 
 def bound_label(bound: str | None) -> str:
