@@ -227,3 +227,29 @@ def test_another_accelerator_is_not_told_to_use_cuda_graphs(tmp_path):
         if event["cat"] == "cuda_runtime":
             event.update(cat="xpu_runtime", name="urEnqueueKernelLaunch")
     assert "cuda" not in findings(t, tmp_path, "launch-bound")[0]["action"]
+
+
+@pytest.mark.parametrize(
+    ("stacks", "wanted"),
+    [(None, "with_stack=True"), ("of ops", "record_function"), ("as frames", "record_function")],
+)
+def test_stacks_are_asked_for_only_where_the_trace_has_none(tmp_path, stacks, wanted):
+    t = TraceBuilder()
+    args = {"Call stack": "train.py(9): main"} if stacks == "of ops" else {}
+    for _ in range(2):
+        frame = t.frame("train.py(9): main") if stacks == "as frames" else nullcontext()
+        with frame, t.range("cpu_op", "aten::neg", **args):
+            t.launch(100)
+        t.host(20_000)
+    (found,) = findings(t, tmp_path, "host-work")
+    assert wanted in found["action"]
+
+
+def test_a_download_that_blocks_the_host_says_so(tmp_path):
+    t = TraceBuilder()
+    for _ in range(3):
+        with t.step():
+            t.launch(5000)
+            t.read_back(size=100 << 20, dur=2000)
+    (found,) = findings(t, tmp_path, "host-copies")
+    assert "for all of their 2 ms. The host waits for each" in found["evidence"]

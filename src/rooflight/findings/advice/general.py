@@ -66,7 +66,13 @@ ADVICE: dict[Need, dict[Framework | None, str]] = {
     },
     Need.SEE_HOST_CODE: {
         _ANY: "The trace does not show what runs here. Mark the code with NVTX or ROCTx ranges.",
-        _TORCH: "The trace does not show what runs here. Record with with_stack=True.",
+        _TORCH: "The trace does not show what runs here. Record with torch.profiler's "
+        "with_stack=True.",
+    },
+    Need.MARK_HOST_CODE: {
+        _ANY: "The stacks do not show what runs here. Mark the parts of this code with ranges.",
+        _TORCH: "The stacks do not show what runs here. Mark the parts of this code with "
+        "torch.profiler.record_function.",
     },
     Need.HOIST_CALL: {_ANY: "Find what calls {call} again and again, and let it do so once."},
     Need.STOP_RECOMPILING: {

@@ -36,8 +36,11 @@ FOR_JAX = {
     "on its result, before you start the profiler.",
     Need.SKIP_CAPTURE: "XLA builds its command buffers in the first calls. Run a few steps before "
     "you start the profiler.",
-    Need.SEE_HOST_CODE: "The profile does not show what runs here. Mark the code with "
-    "jax.profiler.TraceAnnotation, or move it into a function of its own.",
+    **dict.fromkeys(
+        (Need.SEE_HOST_CODE, Need.MARK_HOST_CODE),
+        "The profile does not show what runs here. Mark the code with "
+        "jax.profiler.TraceAnnotation, or move it into a function of its own.",
+    ),
     Need.PREPARE_AHEAD: "It runs just before an upload. Prepare the next batch in a worker while "
     "the GPU runs, and read no result in between.",
     Need.STOP_RECOMPILING: "It traces or compiles again and again. Call jax.jit once, outside the "

@@ -15,6 +15,7 @@ class Need(Enum):
     FIND_THE_WAIT = auto()
     SPEED_UP_HOST_CODE = auto()
     SEE_HOST_CODE = auto()
+    MARK_HOST_CODE = auto()
     HOIST_CALL = auto()
     STOP_RECOMPILING = auto()
     FASTER_OPTIMIZER = auto()

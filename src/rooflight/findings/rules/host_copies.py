@@ -173,10 +173,12 @@ class _Site:
     def _not_overlapped(self) -> Finding:
         analysis, on_link = self._subject.analysis, float(self._pinned_durations().sum())
         edit = Edit(removed=self._launches, least_step_ns=on_link / analysis.step.divisor)
+        exposed, whole = format_ns(self.exposed_ns), self._time(self._durations)
+        waited = " The host waits for each, and so loses its lead over the GPU."
         finding = self._finding(
             "Copies are not overlapped with compute",
-            f"The GPU does nothing else for {format_ns(self.exposed_ns)} of "
-            f"their {self._time(self._durations)}.",
+            f"The GPU does nothing else for {'all' if exposed == whole else exposed} of "
+            f"their {whole}.{waited if len(self._waits) == len(self._launches) else ''}",
             Need.OVERLAP_COPY,
             "overlapping those copies with compute",
             edit | changes.without_waiting(analysis, self._waits),

@@ -145,7 +145,10 @@ def _need_of_user(subject: Subject, host: HostPieces, place: str | None) -> Need
             return Need.PREPARE_AHEAD
         if host.profile.share_in("^aten::") > 0.5:
             return Need.MOVE_OPS_TO_GPU
-    return Need.SPEED_UP_HOST_CODE if place and trace.frames.height else Need.SEE_HOST_CODE
+    if trace.frames.height:
+        return Need.SPEED_UP_HOST_CODE if place else Need.MARK_HOST_CODE
+    # Old files have a stack for each op, and none for the time between ops.
+    return Need.MARK_HOST_CODE if trace.ops["source"].count() else Need.SEE_HOST_CODE
 
 
 def _share_before_uploads(subject: Subject, host: HostPieces) -> float:
