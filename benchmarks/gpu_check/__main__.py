@@ -65,12 +65,8 @@ class Check:
     def fix(self, name):
         unprofiled = scores.record_fix(name, self.result["sizes"], self.scratch)
         # Most users do not calibrate a GPU that Rooflight knows, so its gains are scored without.
-        known = (
-            self.on_gpu
-            and rooflight.analyze(scores.trace_path(self.scratch, name, "before")).to_dict()[
-                "device"
-            ]
-        )
+        before = scores.trace_path(self.scratch, name, "before")
+        known = self.on_gpu and rooflight.analyze(before).to_dict()["device"]["name"]
         return scores.score_fix(name, self.scratch, unprofiled, None if known else self.device_file)
 
     def run(self):
