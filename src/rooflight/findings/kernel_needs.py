@@ -1,6 +1,6 @@
 """Which advice a slow kernel's shape and name support."""
 
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.core.ops import Attention, Gemm
 from rooflight.core.trace import Ints
 from rooflight.findings.advice import Need

@@ -8,7 +8,7 @@ import polars as pl
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.ops.messages import LIBRARY_OP, Message
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.core import assumptions, intervals

@@ -14,7 +14,7 @@ from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes import changes, compiled_attention, graph_fusion
 from rooflight.analysis.graph.model import Graph
 from rooflight.analysis.ops.roofline import Bound
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.core.ops import Gemm
 from rooflight.core.trace import Ints, Mask, Trace, follow, ints
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes.pricing import Side
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core import assumptions
 from rooflight.core.device import Device

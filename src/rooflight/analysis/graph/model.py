@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from rooflight.analysis.graph.edges import resolve
-from rooflight.analysis.ops.work import Row, Work
+from rooflight.analysis.ops.rows import Row
+from rooflight.analysis.ops.work import Work
 from rooflight.core import intervals
 from rooflight.core.tensor import Tensor
 from rooflight.core.topology import OperandKind, Topology

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rooflight.analysis.graph.model import Graph
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.core.ops import Gemm
 from rooflight.core.topology import OperandKind
 from rooflight.core.trace import Floats, Mask, ints, mask

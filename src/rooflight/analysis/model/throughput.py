@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from rooflight.analysis.model.stages import Stage, Stages
+from rooflight.analysis.ops.rows import ABOVE_ROOF, Row
 from rooflight.analysis.ops.settings import Batches
-from rooflight.analysis.ops.work import ABOVE_ROOF, Row, Work
+from rooflight.analysis.ops.work import Work
 from rooflight.core.device import Device
 from rooflight.core.ops import Gemm
 from rooflight.core.trace import (

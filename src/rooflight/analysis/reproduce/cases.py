@@ -11,7 +11,7 @@ from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.fixes.what_if import op_calls
 from rooflight.analysis.ops.context import OpContext
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.core.kernel_names import kernel_family
 from rooflight.core.opcall import OpCall
 from rooflight.core.trace import Floats, Ints, Role, follow, ints

@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 
 from rooflight.analysis.ops.roofline import Floor, floor_of
-from rooflight.analysis.ops.work import ABOVE_ROOF, Work
+from rooflight.analysis.ops.rows import ABOVE_ROOF
+from rooflight.analysis.ops.work import Work
 from rooflight.analysis.serving import fit
 from rooflight.analysis.serving.amounts import Amount, amount_of, held_weight_bytes
 from rooflight.analysis.serving.passes import Pass, find_passes, kernels_by_job

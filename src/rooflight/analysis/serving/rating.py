@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from rooflight.analysis.ops.roofline import Floor, floor_of
-from rooflight.analysis.ops.work import ABOVE_ROOF, Row, Work
+from rooflight.analysis.ops.rows import ABOVE_ROOF, Row
+from rooflight.analysis.ops.work import Work
 from rooflight.analysis.serving.estimate import Estimate, PassEstimate
 from rooflight.analysis.serving.placing import Slot
 from rooflight.core.cost import Cost, UnknownCostError

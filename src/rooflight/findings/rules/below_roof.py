@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rooflight.analysis.fixes import changes
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.analysis.replay.edit import Edit
 from rooflight.core.kernel_names import kernel_family
 from rooflight.core.op_names import without_namespace

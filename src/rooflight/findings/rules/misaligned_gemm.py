@@ -10,7 +10,7 @@ import polars as pl
 
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.fixes.fusion import gemm_of
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.core import assumptions
 from rooflight.core.device import Device
 from rooflight.core.ops import Gemm

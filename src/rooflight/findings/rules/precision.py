@@ -8,7 +8,7 @@ import polars as pl
 
 from rooflight.analysis.model.stages import Stage
 from rooflight.analysis.ops.roofline import Bound
-from rooflight.analysis.ops.work import ABOVE_ROOF, Row
+from rooflight.analysis.ops.rows import ABOVE_ROOF, Row
 from rooflight.analysis.replay.edit import Edit
 from rooflight.analysis.timeline.framework import Framework
 from rooflight.core import assumptions

@@ -9,7 +9,7 @@ import numpy as np
 from rooflight.analysis.fixes import changes
 from rooflight.analysis.fixes.freed_memory import freed_bytes
 from rooflight.analysis.fixes.fusion import gemm_of
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.core import assumptions
 from rooflight.core.device import Device
 from rooflight.core.ops import Attention

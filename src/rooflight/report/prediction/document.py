@@ -8,7 +8,7 @@ import numpy as np
 
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes.prediction import Predicted, Predictor, UnservedError
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.core.assumptions import USABLE_MEMORY
 from rooflight.core.device import Device

@@ -8,7 +8,7 @@ import polars as pl
 from rooflight.analysis.analysis import Analysis
 from rooflight.analysis.fixes.blocking import blocking_calls, blocking_sites
 from rooflight.analysis.fixes.what_if import WhatIf
-from rooflight.analysis.ops.work import Flag, Row
+from rooflight.analysis.ops.rows import Flag, Row
 from rooflight.analysis.timeline.idle import INHERITED
 from rooflight.core.device import Device
 from rooflight.core.documents import stamp, us

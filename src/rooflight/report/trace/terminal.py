@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rooflight.analysis.ops.work import EARLIER_REASON
+from rooflight.analysis.ops.rows import EARLIER_REASON
 from rooflight.core.frames import without_folders
 from rooflight.core.schemas.job import JobDocument
 from rooflight.core.schemas.report import (

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rooflight.analysis.analysis import Analysis
-from rooflight.analysis.ops.work import Row
+from rooflight.analysis.ops.rows import Row
 from rooflight.analysis.timeline.idle import Cause
 from rooflight.analysis.timeline.unexplained import Sign, signs_of
 from rooflight.analysis.timeline.window import step_numbers
