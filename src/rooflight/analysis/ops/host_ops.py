@@ -1,6 +1,7 @@
 """A trace without GPU work is analysed with its ops as the launches."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,27 +27,59 @@ from rooflight.core.trace import (
 from rooflight.costs.registry import find_model
 
 _OPERATOR = re.compile(r"(?!autograd::|torch::|profiler::|c10d::|inductor::_)\w+::\w+$")
+# Inductor marks its C++ kernels only with `config.cpp.enable_kernel_profile`.
+_MARKED_KERNEL = r"^(graph_\d+_)?cpp_fused"
+_COMPILED_GRAPH, _UNMARKED_KERNEL = r"^## Call CompiledFxGraph", "inductor::fused_kernels"
+# No dispatch takes this long, so it is work.
+_LEAST_WORK_NS = 100_000
+
+
+def _computing_themselves(ops: pl.DataFrame) -> list[str]:
+    """The aten ops that spend most of their time outside the ops that they call, as an SVD does."""
+    inner = np.bincount(ints(ops["parent"]) + 1, ints(ops["dur_ns"]), ops.height + 1)[1:]
+    own = pl.col("dur_ns") - pl.col("inner")
+    by_name = ops.select("name", "dur_ns", inner=inner).group_by("name")
+    # In most calls, since a first call may take long to set itself up.
+    works = by_name.agg(works=((own >= _LEAST_WORK_NS) & (own > pl.col("inner"))).mean() > 0.5)
+    return [name for name in works.filter("works")["name"] if name.startswith("aten::")]
 
 
 def _launching_ops(ops: pl.DataFrame) -> Mask:
-    """The outermost ops with a cost model, and the outermost other operators that hold none."""
-    distinct = ops["name"].unique().to_list()
+    """The outermost ops that are known to work, and other outermost operators that hold none."""
+    names = [name for name in ops["name"].unique() if not NO_WORK.match(name)]
     parent, rows, is_op = ints(ops["parent"]), np.arange(ops.height), ~mask(ops["is_range"])
-    working = [name for name in distinct if not NO_WORK.match(name)]
-    modelled = is_op & mask(ops["name"].is_in([name for name in working if find_model(name)]))
-    operator = is_op & mask(ops["name"].is_in([name for name in working if _OPERATOR.match(name)]))
-    holds_modelled = np.zeros(ops.height, np.bool_)
-    above = parent[modelled]
+    working = {name for name in names if find_model(name) or re.match(_MARKED_KERNEL, name)}
+    working |= set(_computing_themselves(ops)) & set(names)
+    works = is_op & mask(ops["name"].is_in(list(working)))
+    operator = is_op & mask(ops["name"].is_in([name for name in names if _OPERATOR.match(name)]))
+    holds_work = np.zeros(ops.height, np.bool_)
+    above = parent[works]
     while len(above := np.unique(above[above >= 0])):
-        holds_modelled[above] = True
+        holds_work[above] = True
         above = parent[above]
-    candidate = modelled | (operator & ~holds_modelled)
+    candidate = works | (operator & ~holds_work)
     return np.asarray(intervals.outermost_ancestor(rows, parent, candidate) == rows)
+
+
+def _unmarked_kernels(trace: Trace, launching: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """The long gaps between the ops of a compiled graph, for each thread."""
+    if trace.op_nest.matching(_MARKED_KERNEL).any():
+        return
+    graphs = trace.ops.filter(trace.op_nest.matching(_COMPILED_GRAPH))
+    for (thread,), own in graphs.partition_by("thread", as_dict=True).items():
+        ops = launching.filter(thread=thread)
+        _, start, end = intervals.subtract(*intervals.union(*bounds(own)), *bounds(ops))
+        gaps = pl.DataFrame({"start_ns": start, "dur_ns": end - start})
+        yield gaps.filter(pl.col("dur_ns") >= _LEAST_WORK_NS).with_columns(
+            name=pl.lit(_UNMARKED_KERNEL), thread=pl.lit(thread)
+        )
 
 
 def with_ops_as_launches(trace: Trace) -> Trace:
     """Each op becomes a call that blocks while its launch runs on that thread's own stream."""
-    ops = trace.ops.with_row_index("op").filter(_launching_ops(trace.ops)).sort("start_ns", "op")
+    ops = trace.ops.with_row_index("op").filter(_launching_ops(trace.ops))
+    ops = pl.concat([ops, *_unmarked_kernels(trace, ops)], how="diagonal_relaxed")
+    ops = ops.sort("start_ns", "op")
     calls = ops.with_columns(
         role=pl.lit(Role.LAUNCH.value),
         blocking=True,
