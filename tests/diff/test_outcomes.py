@@ -230,3 +230,39 @@ def test_real_fixes_show_their_gain_and_only_what_was_fixed_is_gone(pair, gain_u
     assert all(row["remaining_us"] == 0 for row in better)
     assert document["matched_share"] > 0.98
     assert not any("same workload" in text for text in document["warnings"])
+
+
+def chain(t, host=0, middle="aten::sigmoid", dur=60):
+    for op in ("aten::relu", middle, "aten::tanh"):
+        t.host(host)
+        t.kernel(op, SQUARE, dur=dur, name=op[6:])
+
+
+def test_the_same_kernels_from_a_quicker_host_are_not_reduced(run):
+    def chains(t, host):
+        for _ in range(10):
+            chain(t, host)
+
+    found = outcome(run(chains, host=150), run(chains, host=0), "fusable-chain")
+    assert found["status"] in ("remains", "hidden") and found["work_left"] == 1
+
+
+@pytest.mark.parametrize("op", ["aten::sort", "aten::nonzero"])
+def test_no_gain_is_promised_for_fusing_what_no_compiler_fuses(run, op):
+    assert listed(run(chain), "fusable-chain")
+    assert not listed(run(chain, middle=op), "fusable-chain")
+
+
+@pytest.mark.parametrize(("rows", "status"), [(4096, "gone"), (2048, "unknown")])
+def test_a_compiled_step_is_the_same_workload_if_its_products_are(run, rows, status):
+    def eager(t):
+        t.kernel("aten::mm", SQUARE, SQUARE, dur=FAST)
+        chain(t, dur=400)
+
+    def compiled(t):
+        t.kernel("aten::mm", [rows, 4096], SQUARE, dur=FAST)
+        t.kernel("triton_poi_fused_relu_sigmoid_tanh_0", SQUARE, dur=300, name="triton_poi_0")
+
+    before, after = run(eager), run(compiled)
+    assert outcome(before, after, "fusable-chain")["status"] == status
+    assert bool(diff(before, after).to_dict()["warnings"]) == (status == "unknown")

@@ -76,5 +76,18 @@ def test_what_is_no_finished_profile_gets_one_message(tmp_path):
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     with pytest.raises(rooflight.RooflightError, match="exported already"):
         rooflight.analyze(profile)
-    with pytest.raises(rooflight.RooflightError, match="a dict is not a trace"):
+    with pytest.raises(rooflight.RooflightError, match="type dict is not a trace"):
         rooflight.analyze({})
+
+
+def test_two_profiles_are_compared():
+    torch = library("torch")
+
+    def profile(times):
+        with torch.profiler.profile(record_shapes=True) as profiler:
+            for _ in range(times):
+                torch.ones(8).relu()
+        return profiler
+
+    changes = rooflight.diff(profile(1), profile(3)).to_dict()["changes"]
+    assert {(row["before_calls"], row["after_calls"]) for row in changes} == {(1, 3)}

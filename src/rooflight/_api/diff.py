@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from rooflight._api.display import Displayed
+from rooflight._api.profiles import Profile
 from rooflight._api.report import Report, analyze
 from rooflight.analysis.diff.comparison import compare
 from rooflight.analysis.diff.side import Side, side_of
@@ -74,8 +75,8 @@ class Diff(Displayed):
 
 @keeping_copies()
 def diff(
-    before: StrPath | Report,
-    after: StrPath | Report,
+    before: StrPath | Profile | Report,
+    after: StrPath | Profile | Report,
     *,
     steps: int | str | Iterable[int | str] | None = None,
     device: StrPath | Device | None = None,
@@ -83,8 +84,8 @@ def diff(
 ) -> Diff:
     """Say what changed per step, or per call where the steps do not compare.
 
-    Each side is a trace, a report saved as JSON, or a `Report`. `steps` chooses steps in both
-    traces, and `device` says what they ran on, as for `analyze`; a report keeps its own device.
+    Each side is what `analyze` takes, a report saved as JSON, or a `Report`. `steps` chooses steps
+    in both traces, and `device` says what they ran on; a report keeps its own device.
     `progress` is called with the share of the reading that is done.
     """
     if not isinstance(steps, int | str | None):
@@ -94,6 +95,10 @@ def diff(
         inputs.append(device)
         device = load_device(device)
     for index, given in enumerate((before, after)):
+        if not isinstance(given, str | os.PathLike | Report):
+            sides.append(side_of(analyze(given, steps=steps, device=device)._document))
+            paths.append(sides[-1].trace.path)
+            continue
         sides.append(_side(given, steps, device, _half(progress, index)))
         paths.append(sides[-1].trace.path if isinstance(given, Report) else os.fspath(given))
         inputs += given._inputs if isinstance(given, Report) else [given]

@@ -44,7 +44,7 @@ class _Saved:
 def read_profile(profile: Profile) -> Trace:
     if not hasattr(profile, "export_chrome_trace"):
         raise RooflightError(
-            f"a {type(profile).__name__} is not a trace",
+            f"an object of type {type(profile).__name__} is not a trace",
             hint="Give a path, or a torch.profiler.profile after its `with` block.",
         )
     with scratch_folder() as folder:

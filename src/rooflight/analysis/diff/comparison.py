@@ -12,6 +12,7 @@ BUSY = (Cause.COMPUTE.key, Cause.EXPOSED_COMMUNICATION.key, Cause.EXPOSED_COPIES
 _PHASE_TOLERANCE = 0.02
 # Below this share of the time in ops that both run, they are hardly the same program.
 _ALIKE = 0.5
+_FLOPS_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,14 @@ class Comparison:
             return [part / total if total else 0.0 for part, total in parts]
 
         close = Match.SAME, Match.SIMILAR, Match.KERNEL
-        return max(*shares(*close), min(shares(*close, Match.OP, Match.FAMILY))) >= _ALIKE
+        shared = max(*shares(*close), min(shares(*close, Match.OP, Match.FAMILY)))
+        return shared >= _ALIKE or self._have_equal_flops
+
+    @property
+    def _have_equal_flops(self) -> bool:
+        """A compiler replaces nearly every op, but keeps the model's products."""
+        before, after = (side.totals.matrix_flops for side in (self.before, self.after))
+        return before > 0 and not self.obstacle and abs(after / before - 1) <= _FLOPS_TOLERANCE
 
 
 def compare(before: Side, after: Side) -> Comparison:

@@ -118,8 +118,15 @@ def _measured(comparison: Comparison, fix: Fix, scale: float) -> Part | None:
     return Part(before / comparison.before.gpu_steps, after / comparison.after.gpu_steps * scale)
 
 
-def _work(fix: Fix, *, in_waits: bool) -> float:
-    return fix.removes_waits if in_waits else fix.removes_gpu_us + fix.removes_host_us
+def _work_left(old: Fix, new: Fix, scale: float) -> float | None:
+    if old.removes_waits:
+        return new.removes_waits * scale / old.removes_waits
+    if not (whole := old.removes_gpu_us + old.removes_host_us):
+        return None
+    left = (new.removes_gpu_us + new.removes_host_us) * scale / whole
+    # The same kernels from a quicker host are no less work.
+    of_gpu = new.removes_gpu_us * scale / old.removes_gpu_us if old.removes_gpu_us else 0.0
+    return max(left, min(of_gpu, 1.0))
 
 
 def _phases(side: Side) -> set[str]:
@@ -156,9 +163,7 @@ def _outcome(
     if not fix.saving_us or remaining is None:
         return Outcome(fix, Status.REMAINS if successor else Status.GONE, successor, remaining)
     gain_left = remaining / fix.saving_us
-    in_waits = fix.removes_waits > 0
-    work = _work(fix, in_waits=in_waits) if comparison.after.candidates is not None else 0.0
-    work_left = _work(now, in_waits=in_waits) * scale / work if work else None
+    work_left = None if comparison.after.candidates is None else _work_left(fix, now, scale)
     status = _status(gain_left, gain_left if work_left is None else work_left)
     doubt = unseen or _doubt(comparison, fix, now, ops, scale)
     if doubt and status in (Status.GONE, Status.REDUCED):

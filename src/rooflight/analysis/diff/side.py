@@ -113,6 +113,15 @@ class _Replay(msgspec.Struct, frozen=True):
     dispatch_us: _Time | None = None
 
 
+class _Totals(msgspec.Struct, frozen=True):
+    step_flops: Annotated[float, Meta(ge=0)] | None = None
+    recomputed_flops: Annotated[float, Meta(ge=0)] | None = None
+
+    @property
+    def matrix_flops(self) -> float:
+        return (self.step_flops or 0) + (self.recomputed_flops or 0)
+
+
 class _Device(msgspec.Struct, frozen=True):
     name: str | None = None
     name_in_trace: str | None = None
@@ -131,6 +140,7 @@ class Side(msgspec.Struct, frozen=True):
     trace: _Trace = _Trace()
     device: _Device = _Device()
     replay: _Replay = _Replay()
+    totals: _Totals = _Totals()
     devices: list[dict[str, object]] = field(default_factory=list)
     # Only those that bear on measured times.
     warnings: list[str] = field(default_factory=list)

@@ -4,6 +4,7 @@ The execution graph's edges say who feeds whom. Without them, an input is taken 
 output when their sizes are equal.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +20,10 @@ from rooflight.core.ops import Gemm
 from rooflight.core.trace import Ints, Mask, Trace, follow, ints
 
 _FUSABLE = {"elementwise", "reduction", "softmax", "norm", "copy"}
+# Reductions by family, which keep kernels of their own under a compiler.
+_NEVER_FUSED = re.compile(
+    r"aten::(sort|topk|kthvalue|(nan)?median|mode|multinomial|nonzero|_?unique|bincount|histc|_cdist)"
+)
 # How many op calls may stand between a softmax and its products.
 _ATTENTION_REACH = 12
 # How far back an input is looked for among the outputs of a chain.
@@ -161,7 +166,8 @@ def _separated(analysis: Analysis, own: Ints) -> Mask:
 
 
 def _is_fusable(row: Row) -> bool:
-    return row.family in _FUSABLE and row.floor is not None and row.floor.bound != Bound.COMPUTE
+    is_small = row.floor is not None and row.floor.bound != Bound.COMPUTE
+    return row.family in _FUSABLE and is_small and not _NEVER_FUSED.match(row.name)
 
 
 def gemm_of(row: Row) -> Gemm | None:

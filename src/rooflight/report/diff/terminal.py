@@ -121,7 +121,7 @@ def moved(rows: list[Change], limit: int) -> tuple[list[Change], list[Change]]:
 def _changes(title: str, rows: Sequence[tuple[str, Times]], rest: Sequence[Times]) -> list[str]:
     if not rows:
         return []
-    if rest:
+    if any(part["before_us"] or part["after_us"] for part in rest):
         rows = [*rows, (counted(len(rest), "other"), summed(rest))]
     return _block(
         [title, "before", "after", "change"], [[label, *time_cells(part)] for label, part in rows]

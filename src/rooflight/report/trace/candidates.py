@@ -45,6 +45,8 @@ def _entry(analysis: Analysis, candidate: Candidate, listed: bool) -> CandidateE
 
 def _is_about_waits(analysis: Analysis, edit: Edit) -> bool:
     """A read-back is at most a copy's call and a sync. Other fixes remove mostly launch calls."""
+    if analysis.trace.on_cpu:  # there every op blocks
+        return False
     blocking = mask(analysis.trace.calls["blocking"])[np.unique(edit.unblocked)]
     return bool(blocking.any() and 2 * blocking.sum() >= len(blocking))
 
