@@ -138,7 +138,7 @@ def test_an_op_that_fails_does_not_stop_the_others(run_script):
     trace.run("aten::relu", T([4]))
     results, _ = run_script(reproduced(trace))
     kinds = [result["error"] and result["error"].partition(":")[0] for result in results]
-    assert kinds == ["RuntimeError", "AttributeError", "MemoryError", "ValueError", None]
+    assert kinds == ["RuntimeError", "NotImplementedError", "MemoryError", "ValueError", None]
     assert results[4]["us"] > 0 and results[4]["traced_us"] == 10
 
 
@@ -290,3 +290,32 @@ def test_a_trace_without_shapes_is_told_how_to_record_them(cli, tmp_path):
     trace.kernel("aten::mm", dur=5)
     outcome = cli("reproduce", trace.save(tmp_path), "--out", "ops.py")
     assert outcome.status == 2 and "record_shapes=True" in outcome.err
+
+
+def test_the_best_time_is_never_above_the_traced_one():
+    trace = Recorded().run("aten::mm", T([4096, 4096]), T([4096, 4096]), dur=130)
+    (case,) = reproduced(trace).to_dict()["cases"]
+    assert case["best_us"] == case["call_us"] == 130
+
+
+def test_sparse_and_replayed_ops_are_left_out_with_their_reasons():
+    trace = Recorded().run("aten::relu", T([8]))
+    with trace.op("aten::mm", [8, 8], [8, 8]):
+        trace.launch(9)
+    trace.graph(5)
+    sparse, replayed = reproduced(trace).to_dict()["left_out"]
+    assert "sparse" in sparse["reason"] and "--capture" in replayed["reason"]
+
+
+def test_the_calls_of_old_releases_run(run_script):
+    trace = Recorded()
+    for op, types, dims in [
+        ("aten::copy_", ["float", "float", "Bool"], [[8], [8], []]),
+        ("aten::add_", ["float", "float", "Int"], [[8], [8], []]),
+        ("aten::div_", ["long int", "long int", ""], [[8], [], []]),
+        ("aten::index_put_", ["float", "", "float", "Bool"], [[4, 5, 5], [], [4, 10], []]),
+    ]:
+        with trace.range("cpu_op", op, **{"Input type": types, "Input Dims": dims}):
+            trace.launch(5)
+    results, _ = run_script(reproduced(trace))
+    assert len(results) == 4 and not failures(results)

@@ -70,6 +70,8 @@ def torch_call(case: Case, arch: str | None) -> TorchCall:
         if isinstance(on_host, Operand):
             values[host_side] = replace(on_host, memory="host" if case.pageable else "pinned")
     if any(len(tensor.shape) > 1 and not tensor.strides for tensor in call.tensors):
+        if case.strides_are_recorded:
+            raise CannotReproduceError("it has a sparse tensor, whose layout is not in the trace")
         assumed.append("contiguous tensors")
     return TorchCall(op, values, tuple(dict.fromkeys(assumed)))
 
@@ -128,15 +130,20 @@ def _indices(call: OpCall, assumed: list[str]) -> Value:
         elif inner.name == "aten::reshape" and before is not None and first.dtype in (INT64, INT32):
             indices.append(Operand(first.dtype.name, first.shape, first.strides))
     if before is None or not 0 < len(indices) <= len(order) - before:
-        assumed.append("one index on the first axis")
-        return [Operand("int64", _first_axis_index(call, source))]
+        return _guessed_indices(call, source, assumed)
     if any(inner.tensors and inner.tensors[0].dtype == BOOL for inner in call.inner):
         assumed.append("indices in place of a mask")
     by_axis: dict[int, Value] = dict(zip(order[before:], indices, strict=False))
     return [by_axis.get(axis) for axis in range(max(by_axis) + 1)]
 
 
-def _first_axis_index(call: OpCall, source: Tensor) -> tuple[int, ...]:
-    """The shape of an index on the first axis that fits the values which are put there."""
+def _guessed_indices(call: OpCall, source: Tensor, assumed: list[str]) -> Value:
+    """Indices that fit the values which are put there."""
     values = call.tensors[1].shape if len(call.tensors) > 1 else ()
-    return values[: max(len(values) - len(source.shape) + 1, 0)] or source.shape[:1]
+    trailing = zip(values[::-1], source.shape[:0:-1], strict=False)
+    if any(size not in (1, room) for size, room in trailing):
+        assumed.append("an index on every axis")
+        return [Operand("int64", values) for _ in source.shape]
+    assumed.append("one index on the first axis")
+    shape = values[: max(len(values) - len(source.shape) + 1, 0)] or source.shape[:1]
+    return [Operand("int64", shape)]

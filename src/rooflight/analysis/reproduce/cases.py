@@ -33,6 +33,8 @@ class Case:
     # For a copy between the host and the device.
     direction: str | None = None
     pageable: bool = False
+    replayed: bool = False
+    strides_are_recorded: bool = False
 
     @property
     def in_tf32(self) -> bool:
@@ -42,7 +44,9 @@ class Case:
     def joined(self, other: "Case") -> "Case":
         calls = self.calls + other.calls
         whole_ns = self.whole_call_ns * self.calls + other.whole_call_ns * other.calls
-        return replace(self, calls=calls, ns=self.ns + other.ns, whole_call_ns=whole_ns / calls)
+        call_ns, ns = whole_ns / calls, self.ns + other.ns
+        best_ns = self.best_call_ns and min(self.best_call_ns, call_ns)
+        return replace(self, calls=calls, ns=ns, whole_call_ns=call_ns, best_call_ns=best_ns)
 
 
 def find_cases(analysis: Analysis, patterns: Sequence[str] = ()) -> list[Case]:
@@ -51,27 +55,32 @@ def find_cases(analysis: Analysis, patterns: Sequence[str] = ()) -> list[Case]:
     matched = [_matching(analysis, pattern, typical) for pattern in patterns]
     calls = _op_calls(analysis, typical, np.concatenate(matched or [typical]))
     kinds = calls.group_by("signature", "row", maintain_order=True).agg(
-        pl.col("op", "direction", "pageable").first(),
+        pl.col("op", "direction", "pageable", "replay").first(),
         pl.col("ns", "whole_ns", "best_ns").sum(),
         calls=pl.len(),
     )
     context, steps = OpContext(analysis.trace, ints(kinds["op"])), analysis.typical.count
+    tensors = (tensor for call in analysis.trace.signatures for tensor in call.tensors)
+    has_strides = any(tensor.strides for tensor in tensors)
     cases: dict[object, Case] = {}
     for kind in kinds.sort("ns", descending=True, maintain_order=True).iter_rows(named=True):
         row = analysis.work.rows[kind["row"]]
         call = OpCall(row.name, kernels=(row.kernel,))
         if kind["op"] is not None:
             call = context.call(kind["op"], row.name, call.kernels)
-        best_ns = kind["best_ns"] / kind["calls"]
+        # What the traced kernel took is within reach, whatever the estimate says.
+        best_ns = np.minimum(kind["best_ns"], kind["whole_ns"]) / kind["calls"]
         case = Case(
             call,
             row,
             calls=kind["calls"] / steps,
             ns=kind["ns"] / steps,
             whole_call_ns=kind["whole_ns"] / kind["calls"],
-            best_call_ns=None if np.isnan(best_ns) else best_ns,
+            best_call_ns=None if np.isnan(best_ns) else float(best_ns),
             direction=kind["direction"],
             pageable=kind["pageable"],
+            replayed=kind["replay"] is not None,
+            strides_are_recorded=has_strides,
         )
         key = (kind["row"], *map(_apart_from_value, call.args or ()))
         cases[key] = cases[key].joined(case) if key in cases else case

@@ -35,6 +35,8 @@ _SPELLINGS = {
     # One element of this type is a byte that packs two values.
     DType("fp4x2", 1): ("float4_e2m1fn_x2",),
 }
+# Releases of 2021 name a plain value by its kind, where later ones write "Scalar".
+_PLAIN_VALUES = ("Int", "Double", "Bool")
 _DTYPES = {spelling: dtype for dtype, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
@@ -95,6 +97,8 @@ def _argument(dims: Any, spelling: Any, strides: Any, value: Any) -> Argument:
         return _concrete(value) if value else None
     if spelling == "TensorList":
         return _tensor_list(dims, strides)
+    if spelling in _PLAIN_VALUES and not dims:
+        return _concrete(value)
     dtype, shape = parse_dtype(str(spelling)), _sizes(dims)
     if dtype is None or shape is None or min(shape, default=0) < 0:
         return _concrete(value)

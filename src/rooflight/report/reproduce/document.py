@@ -13,6 +13,8 @@ from rooflight.core.text import shorten
 from rooflight.core.version import __version__
 from rooflight.report.reproduce.formats import FORMATS, Format, Origin
 
+_NEEDS_CAPTURE = "it is replayed from a graph, which has shapes only with --capture"
+
 
 def build_reproduction(
     analysis: Analysis, format_name: str, patterns: Sequence[str], top: int | None
@@ -50,7 +52,8 @@ def expressed(
             entry = form.express(case, origin)
             key = form.key(entry) if form.key else number
         except CannotReproduceError as error:
-            left_out.append((case, str(error)))
+            needs_capture = case.replayed and case.call.args is None
+            left_out.append((case, _NEEDS_CAPTURE if needs_capture else str(error)))
             continue
         earlier, entry = written.get(key, (None, entry))
         written[key] = (earlier.joined(case) if earlier else case, entry)
@@ -105,5 +108,5 @@ def nothing_to_write(
     return RooflightError(
         f"no {noun} can be written; the longest is {shorten(op, 60)}, and {reason}",
         path=path,
-        hint="Choose other ops or another --format. Replayed graphs need --capture.",
+        hint="Choose other ops or another --format.",
     )
