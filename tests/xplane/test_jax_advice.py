@@ -211,3 +211,8 @@ def test_no_command_gives_a_hint_of_pytorchs(tmp_path, cli, name):
     if made:
         # Plotly and the packed data are base64, in which any word may turn up.
         assert not OF_PYTORCH.findall(re.sub(r"[\w+/=]{200,}", "", page.read_text()))
+
+
+def test_recompiling_is_named_in_the_verdict(tmp_path):
+    verdict = rooflight.analyze(recompiling().save(tmp_path)).to_dict()["verdict"]
+    assert "while JAX compiles. Compiling only once would save" in verdict

@@ -88,6 +88,7 @@ def test_a_loop_passes_its_state_from_one_round_to_the_next(tmp_path, cli):
     ("scope", "path"),
     [
         ("jit(step)/jit(main)/jvp(LM)/Block_3/Dense_0/dot_general", "step.LM.Block.3.Dense_0"),
+        ("jit(step)/LM/Block_0/Attention_0/Attention_0/key/add", "step.LM.Block.0.Attention_0.key"),
         ("jit(step)/transpose(jvp(LM))/jvp(LM)/checkpoint/layers_1/add", "step.LM.layers.1"),
         ("jit(step)/jvp(a/b)/while/body/closed_call/bsd,de->bse/dot_general", "step.a.b"),
         ("jit(step)/vmap(jit(_where))/select_n", "step"),
@@ -97,7 +98,27 @@ def test_a_loop_passes_its_state_from_one_round_to_the_next(tmp_path, cli):
 )
 def test_scopes_as_modules(scope, path):
     program = type("Named", (), {"name": "jit_step"})
-    assert module_paths(program, {"op": scope}) == {"op": path}
+    assert module_paths(program, {"op": scope, "b": "jit(step)/LM/Block_4/a/add"})["op"] == path
+
+
+def test_a_list_of_layers_is_named_with_their_numbers(tmp_path):
+    modules = rooflight.analyze(training().save(tmp_path)).to_dict()["modules"]
+    assert [module["name"] for module in modules][:3] == ["step", "Model", "layers.*"]
+
+
+def test_a_file_that_only_jax_calls_is_not_the_users(tmp_path):
+    program, kernels = attention_training()
+    profile = Profile()
+    for _ in profile.steps(2):
+        profile.python("$data.py:3 load", 50)
+        profile.host.event(PYTHON, "$api.py:9 grad_f", profile.now - 1, 110)
+        profile.python("$ad_checkpoint.py:7 _trace_to_jaxpr", 50)
+        profile.python("$data.py:8 callback", 50)
+        profile.now += 20
+        profile.run(program, kernels)
+    assert set(read_trace(profile.save(tmp_path)).frames["name"]) == {
+        *("data.py(3): load", "jax/api.py(9): grad_f", "data.py(8): callback")
+    }
 
 
 def profilers_folder(folder, *hosts):

@@ -114,6 +114,9 @@ def _from_paths(trace: Trace, marks: Marks, recorded: pl.DataFrame) -> Tree:
     for path in recorded["module"].unique(maintain_order=True):
         parts, holder = path.split(".")[:MAX_DEPTH], -1
         for length in range(1, len(parts) + 1):
+            # A list of layers is no module: its name goes with their numbers.
+            if "".join(parts[length : length + 1]).isdigit():
+                continue
             if (prefix := ".".join(parts[:length])) not in known:
                 known[prefix] = tree.add(prefix or "model", holder)
                 tree.instances[known[prefix]].path = prefix

@@ -206,13 +206,16 @@ def _of_framework(subject: Subject, host: HostPieces) -> Finding:
     if framework in (Framework.VLLM, Framework.SGLANG):
         known.append((_IN_THE_MODEL, Need.CAPTURE))
     needs = (need for pattern, need in known if host.profile.share_in(pattern) > 0.5)
+    need = next(needs, None) or _need_of_overhead(subject, host)
+    compiles = need == Need.STOP_RECOMPILING
+    cause = "Recompiling" if compiles else f"The overhead of {name} itself"
     finding = _finding(
         host,
-        title=f"The overhead of {name} itself {_held_up(subject)}",
+        title=f"{cause} {_held_up(subject)}",
         where=place if place and share > 0.5 else host.profile.place or spread,
-        action=subject.advise(next(needs, None) or _need_of_overhead(subject, host)),
-        remedy=f"removing {name}'s overhead",
-        activity=f"{name} does its own work on the host",
+        action=subject.advise(need),
+        remedy="compiling only once" if compiles else f"removing {name}'s overhead",
+        activity=f"{name} {'compiles' if compiles else 'does its own work on the host'}",
         identity=("framework",),
     )
     least = changes.without_pieces(host.pieces).with_cuts(assumptions.LEAST_OVERHEAD_SHARE)

@@ -83,7 +83,8 @@ def ranges_and_frames(
         events["name"].is_in(instructions.implode())
     )
     is_frame = _matching(events, r"^\$")
-    frames = events.filter(shown & is_frame).select(_SPAN)
+    frames = events.filter(shown & is_frame & ~_of_libraries(events, parent, users_files))
+    frames = frames.select(_SPAN)
     frame_names = by_name(frames["name"], lambda text: _frame(text, users_files), pl.String())
     ranges = events.filter(shown & ~is_frame & ~is_runtimes, pl.col("hlo_op").is_null())
     numbered = pl.format("{}#{}", name, pl.col("step_num").abs())
@@ -91,6 +92,19 @@ def ranges_and_frames(
         name=pl.coalesce(numbered, name.str.replace(_JITTED_EVENT, f"{JITTED}$1"))
     ).select(*_SPAN, "step_num")
     return ranges, frames.with_columns(name=frame_names)
+
+
+def _of_libraries(events: pl.DataFrame, parent: Ints, users_files: set[str]) -> Mask:
+    """Frames of files that only JAX calls and that no program names, such as the rest of JAX."""
+    file = by_name(events["name"], _file, pl.String())
+    is_jax = mask(file.is_in(list(_JAX_FILES - users_files)))
+    under_jax = intervals.nearest_ancestor(np.arange(events.height), parent, is_jax) >= 0
+    known = [*file.filter(~under_jax).unique(), *users_files, *_JAX_FILES, ""]
+    return ~mask(file.is_in(known))
+
+
+def _file(name: str) -> str:
+    return found["file"] if (found := _FRAME.fullmatch(name)) else ""
 
 
 def _matching(events: pl.DataFrame, pattern: str) -> Mask:

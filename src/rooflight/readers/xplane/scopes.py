@@ -34,15 +34,24 @@ def module_paths(program: Program, scopes: dict[str, str]) -> dict[str, str]:
     parts = {scope: _modules(scope) for scope in set(scopes.values())}
     holders = {path[:length] for path in parts.values() for length in range(len(path))}
 
+    numbered = {
+        (path[:depth], found[1], found[2])
+        for path in parts.values()
+        for depth, name in enumerate(path)
+        if (found := _NUMBERED.fullmatch(name))
+    }
+    alike = Counter((holder, stem) for holder, stem, _ in numbered)
+
+    def last_name(path: tuple[str, ...]) -> str:
+        # Layers fold by their number. Dense_0 and Dense_1 hold nothing, and are no repeats; nor is
+        # an Attention_0 without an Attention_1.
+        if not (found := _NUMBERED.fullmatch(path[-1])):
+            return path[-1]
+        repeats = path in holders and alike[path[:-1], found[1]] > 1
+        return f"{found[1]}.{found[2]}" if repeats or path[-1].islower() else path[-1]
+
     def written(path: tuple[str, ...]) -> str:
-        # Layers fold by their number. Dense_0 and Dense_1 hold nothing, and are no repeats.
-        names = [
-            f"{found[1]}.{found[2]}"
-            if (found := _NUMBERED.fullmatch(name))
-            and (path[: depth + 1] in holders or name.islower())
-            else name
-            for depth, name in enumerate(path)
-        ]
+        names = (last_name(path[: depth + 1]) for depth in range(len(path)))
         return ".".join([function_name(program.name).replace(".", "_"), *names])
 
     paths = {scope: written(path) for scope, path in parts.items()}
@@ -62,7 +71,8 @@ def _modules(scope: str) -> tuple[str, ...]:
         # Under a checkpoint, the backward pass spells the whole path out again.
         if transforms and names and names[0] in path:
             del path[path.index(names[0]) :]
-        path += names
+        # Flax opens a module's scope again when it calls that of its base class.
+        path += names[1:] if names[:1] == path[-1:] else names
     return tuple(path)
 
 
