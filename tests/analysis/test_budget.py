@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 from support.traces import CALL, GAP, H100, LATENCY, MI300X, WAKE, TraceBuilder
 
 import rooflight
+from rooflight.analysis.timeline.host_profile import levels_around
+from rooflight.readers import read_trace
 
 
 def spent(budget):
@@ -115,3 +118,15 @@ def test_several_gpus_give_means_and_each_its_own(tmp_path):
     found = report(t, tmp_path)
     assert (found["totals"]["gpu_busy_us"], found["budget"]["compute"]) == (140, 70)
     assert [one["budget"]["compute"] for one in found["devices"]] == [100, 40]
+
+
+def test_only_the_innermost_of_thousands_of_overlapping_frames_are_followed(tmp_path):
+    t = TraceBuilder()
+    t.launch(10)
+    for number in range(2000):
+        t.event("python_function", f"a.py({number}): f", t.now + 200 * number, 650)
+    nest = read_trace(t.save(tmp_path)).frame_nest
+    assert levels_around(nest, np.array([1999, 1])).T.tolist() == [
+        [*range(1999, 1487, -1)],
+        [1, 0, *[-1] * 510],
+    ]

@@ -5,14 +5,30 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from rooflight.analysis.timeline.host_profile import ANONYMOUS, running_at, threads_around
+from rooflight.analysis.timeline.host_profile import (
+    ANONYMOUS,
+    levels_around,
+    running_at,
+    threads_around,
+)
 from rooflight.analysis.timeline.lanes import Lanes
 from rooflight.analysis.timeline.sources import without_counter
 from rooflight.analysis.timeline.warm_up import WarmUp, own_time_of_calls
 from rooflight.core import intervals
 from rooflight.core.frames import user_line
 from rooflight.core.op_names import NO_WORK
-from rooflight.core.trace import Ints, Mask, Nest, Trace, bounds, follow, ints, mask, references
+from rooflight.core.trace import (
+    Ints,
+    Mask,
+    Nest,
+    Trace,
+    bounds,
+    distinct,
+    follow,
+    ints,
+    mask,
+    references,
+)
 
 
 class Work(IntEnum):
@@ -152,12 +168,9 @@ class _Ancestry:
     """The ops or frames around each sampled time, a level a row, innermost first."""
 
     def __init__(self, nest: Nest, innermost: Ints, opens: Ints, closes: Ints) -> None:
-        parent, levels = nest.parent, [innermost]
-        while (above := follow(parent, levels[-1])).max(initial=-1) >= 0:
-            levels.append(above)
-        self._rows = np.array(levels)
-        seen, self._index = np.unique(self._rows, return_inverse=True)
-        self._index = self._index.reshape(self._rows.shape)
+        parent, self._rows = nest.parent, levels_around(nest, innermost)
+        seen = distinct(self._rows)
+        self._index = np.searchsorted(seen, self._rows)
         seen_rows = nest.rows.select(pl.col("name", "start_ns", "dur_ns").gather(references(seen)))
         self.names, self._nest = seen_rows["name"], nest
         start, end = (times[self._index] for times in bounds(seen_rows))

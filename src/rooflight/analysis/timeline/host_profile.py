@@ -18,6 +18,8 @@ SAMPLES = 1000
 # Frames whose names would tell a reader nothing.
 ANONYMOUS = r"(comp>|<genexpr>|<lambda>)$"
 _WORTH_NAMING = 0.05
+# Only the innermost count. Frames that overlap in part can look thousands of levels deep.
+_MOST_LEVELS = 512
 
 Stack = tuple[str, ...]
 
@@ -114,13 +116,20 @@ def running_at(nest: Nest, times: Ints, threads: list[Ints]) -> Ints:
     return row
 
 
+def levels_around(nest: Nest, innermost: Ints) -> Ints:
+    """These rows and their ancestors, a level a line, and -1 above the outermost."""
+    levels = [innermost]
+    for _ in range(_MOST_LEVELS - 1):
+        if (above := follow(nest.parent, levels[-1])).max(initial=-1) < 0:
+            break
+        levels.append(above)
+    return np.array(levels)
+
+
 def stacks_of(nest: Nest, innermost: Ints) -> list[Stack]:
     """The names around each of these rows, outermost first."""
     row, sample = np.unique(innermost, return_inverse=True)
-    parent, levels = nest.parent, [row]
-    while (row := follow(parent, row)).max() >= 0:
-        levels.append(row)
-    paths = np.array(levels[::-1]).T
+    paths = levels_around(nest, row)[::-1].T
     seen, place = np.unique(paths[paths >= 0], return_inverse=True)
     names = nest.rows["name"].gather(seen).to_numpy()[place].tolist()
     edges = np.append(0, np.cumsum((paths >= 0).sum(axis=1))).tolist()
