@@ -45,3 +45,9 @@ def test_the_manual_names_every_device():
     manual = (ROOT / "docs/devices.md").read_text()
     beside_geforce = [name for name in NAMES if not re.match("RTX [2-5]0", name)]
     assert [name for name in beside_geforce if f"`{name}`" not in manual] == []
+
+
+def test_units_are_those_of_the_reports(cli):
+    for arguments in ([], *([name] for name in NAMES)):
+        assert not re.search(r"TFLOPS|[KMG]iB", cli("devices", *arguments).out)
+    assert re.search(r"Last cache +52.4 +MB", cli("devices", "h100").out)

@@ -11,7 +11,7 @@ from typing import Any
 from rooflight.core.device import Device
 from rooflight.core.errors import RooflightError, import_extra
 from rooflight.core.processes import allowed_cpus, python_module, run_to_end
-from rooflight.core.text import counted
+from rooflight.core.text import counted, format_bytes
 from rooflight.devices.timing import rounded
 
 _BLAS_THREAD_VARIABLES = (
@@ -144,7 +144,7 @@ def cpu_device(
 ) -> Device:
     fp32, fp64 = rounded(figures["float32"] / 1e12), rounded(figures["float64"] / 1e12)
     latency = rounded(figures["latency_us"]) if figures["latency_us"] > 1e-3 else None
-    measured, buffer = "Measured with NumPy", f"{buffer_bytes >> 20} MiB"
+    measured, buffer = "Measured with NumPy", format_bytes(buffer_bytes)
     # A fused kernel does far more a cycle than NumPy's one operation a pass, and a roof must hold.
     same_units = "Derived: the matmul rate, since a CPU runs matmuls on its vector units"
     sources = {

@@ -8,6 +8,7 @@ from typing import Any
 
 from rooflight.core.device import Device, DeviceHint
 from rooflight.core.errors import RooflightError
+from rooflight.core.text import format_bytes
 from rooflight.devices import names
 from rooflight.devices.catalog import with_board_figures
 from rooflight.devices.detection import detect_device
@@ -180,7 +181,7 @@ def measure_gpu(torch: Any, gpu: Any, seconds: float) -> Device:
     measured = f"Measured with torch {torch.__version__}"
     sources = {
         "peak_tflops": f"{measured}: the fastest square matmul, up to {MATMUL_SIZES[-1]} a side",
-        "mem_bw_gbps": f"{measured}: best of read, copy and update of {stream_bytes >> 20} MiB",
+        "mem_bw_gbps": f"{measured}: best of read, copy and update of {format_bytes(stream_bytes)}",
         **{
             f"peak_tflops.{rate}": "Derived: the matmul rate at this precision"
             for rate in rates

@@ -15,7 +15,7 @@ _FIGURES = (
     ("mem_bw_gbps", "Memory bandwidth", "GB/s"),
     ("achievable_bw_gbps", "  achievable", "GB/s"),
     ("mem_latency_us", "Memory latency", "us"),
-    ("last_cache_mib", "Last cache", "MiB"),
+    ("last_cache_mib", "Last cache", "MB"),
     ("min_kernel_us", "Shortest kernel", "us"),
     ("host_link_gbps", "Host link, one way", "GB/s"),
     ("peer_link_gbps", "Peer links, one way", "GB/s"),
@@ -59,7 +59,7 @@ def device_table(devices: Sequence[Device]) -> str:
             *table(rows, "< > > > > > > > >"),
             "",
             *wrap(
-                "Rates are dense datasheet TFLOPS: FP32 on the vector units, the others on the "
+                "Rates are dense datasheet TFLOP/s: FP32 on the vector units, the others on the "
                 "matrix units, with FP32 accumulation, which halves them on GeForce cards."
             ),
             *wrap("Memory latency is in us; * is borrowed from a similar device."),
@@ -95,8 +95,10 @@ def device_sheet(device: Device) -> str:
         if (value := getattr(device, key)) is not None:
             lender = device.latency_borrowed_from if key == "mem_latency_us" else None
             note = f" borrowed from the {shorten(lender, 20)}" if lender else ""
+            if key == "last_cache_mib":
+                value = float(f"{value * 2**20 / 1e6:.3g}")
             figures.append([label, _number(value), unit, cite(key) + note])
-    rates = [["TFLOPS", "Peak", "", "Achievable", ""]]
+    rates = [["TFLOP/s", "Peak", "", "Achievable", ""]]
     for rate in RATES:
         row = [rate]
         for key in ("peak_tflops", "achievable_tflops"):
