@@ -189,7 +189,7 @@ def test_a_step_that_is_mostly_one_pageable_upload(tmp_path):
     assert (finding["rule"], finding["where"]) == ("host-copies", "feed.py(2): send")
     assert finding["saving_us"] == pytest.approx(6000 - 60_000_000 / 57_000, rel=0.01)
     assert "pin_memory=True" in finding["action"]
-    assert found["verdict"].startswith("The GPU only copies for 75%")
+    assert found["verdict"].startswith("The GPU does nothing but copy for 75%")
 
 
 @pytest.mark.parametrize(("copy_us", "compute_us"), [(1000, 2000), (3000, 2000)])

@@ -77,6 +77,6 @@ def test_many_steps_become_means_with_the_slowest_apart():
     bars = view.step_bars(steps, typical=9)
     assert [bar.window_us for bar in bars[:3]] == [10, (50 + 3 * 10) / 4, 10]
     assert [(bar.label, bar.note) for bar in bars[12:]] == [
-        ("Step 9", "median"),
+        ("Step 9", "typical"),
         ("Step 5", "left out, slowest"),
     ]

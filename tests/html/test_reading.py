@@ -223,7 +223,7 @@ def assert_the_first_screen_agrees(page, report):
     assert times <= below
     own = [(op["floor_us"] is not None, op["gpu_us"] - op["wait_us"]) for op in report["ops"]]
     rated = sum(us for has_floor, us in own if has_floor) / sum(us for _, us in own)
-    assert f" {format_share(round(rated, 6))} of GPU time is rated" in page.inner_text("#trust")
+    assert f" {format_share(round(rated, 6))} of GPU time has a roof" in page.inner_text("#trust")
 
 
 def test_the_first_screen_agrees_with_the_rest(page, report):
@@ -237,7 +237,9 @@ def test_the_first_screen_of_a_training_step_agrees_with_the_rest(browser, tmp_p
     with visit(browser, tmp_path / "report.html", scripts=False) as seen:
         page = seen.page
         assert_the_first_screen_agrees(page, found.to_dict())
-        assert "68% of GPU time is rated" in page.inner_text("#trust")
+        assert "68% of GPU time has a roof" in page.inner_text("#trust")
+        trust = " ".join(str(found).partition("Trust: ")[2].split()).partition(";")[0]
+        assert trust.startswith("68%") and trust in page.inner_text("#trust")
         assert "32%" in page.inner_text("#unmodelled")
         assert "more than their sum" in page.inner_text("#combined")
         steps = [float(text[:-3]) for text in page.locator("#steps .num").all_inner_texts()]

@@ -5,10 +5,11 @@ from dataclasses import replace
 import polars as pl
 import pytest
 from support.browser import expect, visit
-from support.needs import shared_path
+from support.needs import library, shared_path
 from support.pages import random_run, small_model, write_page
 from support.traces import TraceBuilder
 
+from rooflight import analyze
 from rooflight.readers import read_trace
 from rooflight.report.trace.page import build as report_html
 from rooflight.report.trace.page.detail import Detail
@@ -170,3 +171,12 @@ def test_the_page_shows_a_what_if_and_the_command(cli, tmp_path):
     cli("report", small_model().save(tmp_path), "--scale", "aten::mm=0.5", "--html", path)
     assert "which saves 200 µs" in path.read_text()  # half of the step's 400 us product
     assert "<dt>Command</dt><dd><code>rooflight " in path.read_text()
+
+
+def test_a_gap_on_all_gpus_at_once_is_listed_once(browser, tmp_path):
+    library("google.protobuf")
+    analyze(shared_path("data/xplane/mi300x-conv.xplane.pb.gz")).write_html(tmp_path / "jax.html")
+    with visit(browser, tmp_path / "jax.html") as seen:
+        gaps = seen.page.locator("#longest-gaps button").all_inner_texts()
+    # The two longest waits of block_until_ready in the profile.
+    assert [round(float(gap.split()[0])) for gap in gaps[:2]] == [44, 24]

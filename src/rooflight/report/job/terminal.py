@@ -129,7 +129,8 @@ def collective_rows(collectives: CollectivesEntry) -> list[list[str]]:
 
 def trust_sentence(report: JobDocument) -> str:
     collectives, modelled = report["collectives"], format_share(report["totals"]["modelled_share"])
-    parts = [f"{modelled} of the time has a roof ({peaks_label(report['device'])})"]
+    peaks = peaks_label(report["device"])
+    parts = [f"{modelled} of the time outside communication has a roof ({peaks})"]
     if collectives["launches"]:
         parts.append(
             f"{collectives['matched']:,} of {counted(collectives['launches'], 'collective')} "

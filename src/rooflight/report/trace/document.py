@@ -268,12 +268,13 @@ def report_notices(analysis: Analysis, report: ReportDocument) -> list[Notice]:
     for site in [site for site in report["blocking_calls"] if site["unexplained"]][:3]:
         moved = f" of {format_bytes(site['bytes'])}" if site["bytes"] is not None else ""
         at = "" if site["where"] == site["call"] else f" at {without_folders(site['where'])}"
+        calls = f" over {site['count']:,} calls" if site["count"] > 1 else ""
         warnings.append(
             Notice(
                 "unexplained-block",
-                f"{site['call']}{moved}{at} blocks for "
-                f"{format_ns(site['host_us'] * 1000)} while the GPU shows no work. It may wait for "
-                "work that is not in the file, so the time is unexplained and is not a gain",
+                f"{site['call']}{moved}{at} blocks for {format_ns(site['host_us'] * 1000)}{calls} "
+                "while the GPU shows no work. It may wait for work that is not in the file, so the "
+                "time is unexplained and is not a gain",
                 subject=(site["call"], without_folders(site["where"])),
             )
         )

@@ -50,7 +50,7 @@ def _summary(report: ReportDocument, ops: int) -> str:
         model_lines(report),
         *section_lines(report),
         _top_ops(report, ops),
-        wrap(trust_sentence(report)),
+        wrap(trust_sentence(report, with_tip=ops > _FEWEST_OPS)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -204,11 +204,23 @@ def _top_ops(report: ReportDocument, count: int) -> list[str]:
     ]
 
 
-def trust_sentence(report: ReportDocument) -> str:
+def rated_words(report: ReportDocument) -> str:
+    """Of all the time, and of the part that `modelled_share` counts where that differs."""
+    totals, what = report["totals"], "op" if report["trace"]["on_cpu"] else "GPU"
+    times = [(op["gpu_us"] - op["wait_us"], op["floor_us"]) for op in report["ops"]]
+    rated_us = sum(us for us, floor in times if floor is not None)
+    rated = format_share(round(rated_us / (sum(us for us, _ in times) or 1), 6))
+    words = f"{rated} of {what} time has a roof ({peaks_label(report['device'])})"
+    if rated == (modelled := format_share(totals["modelled_share"])):
+        return words
+    apart = {"communication": totals["communication_us"], "earlier work": totals["earlier_us"]}
+    named = " and ".join(name for name, us in apart.items() if us)
+    return f"{words}, or {modelled} without {named or 'launches whose call is not in the file'}"
+
+
+def trust_sentence(report: ReportDocument, *, with_tip: bool = True) -> str:
     totals, replay = report["totals"], report["replay"]
-    what = "op" if report["trace"]["on_cpu"] else "GPU"
-    modelled, peaks = format_share(totals["modelled_share"]), peaks_label(report["device"])
-    parts = [f"{modelled} of {what} time has a roof ({peaks})"]
+    parts = [rated_words(report)]
     if any(op["from_config"] for op in report["ops"]):
         parts.append("~ marks roofs estimated from the config")
     if totals["modelled_share"] < 0.95:
@@ -228,6 +240,6 @@ def trust_sentence(report: ReportDocument) -> str:
     for rule, reason in report["not_checked"].items():
         by_reason.setdefault(reason, []).append(rule)
     parts += [f"not checked ({reason}): {', '.join(rules)}" for reason, rules in by_reason.items()]
-    if report["modules"] and not (report["memory"] or is_of_jax(report)):
+    if with_tip and report["modules"] and not (report["memory"] or is_of_jax(report)):
         parts.append(RECORD_MEMORY)
     return f"Trust: {'; '.join(parts)}."

@@ -26,7 +26,8 @@ from rooflight.report.trace.model import throughput_json
 
 _PROBABLY = {
     Sign.NO_CALLS: "the host's time, which a trace without its launch calls does not show",
-    Sign.BLOCKED: "work that is not in the file: the host waits for it while the GPU shows none",
+    Sign.BLOCKED: "work that is not in the file, or a host that wakes late: it goes on waiting "
+    "after the GPU has run all that the file shows",
     Sign.LOST_KERNELS: "kernels whose records the profiler lost: their launch calls are there",
     Sign.UNLINKED: "the host's time, before launches whose calls are not in the file",
     Sign.HELD_UP: "GPU work that is not in the file, such as another process's or records that "

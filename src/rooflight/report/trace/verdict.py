@@ -23,8 +23,8 @@ _WHY_IDLE = {
 }
 _BUSY = {
     "compute": "computes",
-    "exposed_communication": "only communicates",
-    "exposed_copies": "only copies",
+    "exposed_communication": "does nothing but communicate",
+    "exposed_copies": "does nothing but copy",
 }
 
 

@@ -28,6 +28,7 @@ from rooflight.report.trace.page.table_data import (
     selectable_groups,
 )
 from rooflight.report.trace.page.timeline_data import add_timeline
+from rooflight.report.trace.terminal import rated_words
 from rooflight.report.trace.verdict import leading_fix
 
 MAX_PAGE_BYTES = 5_000_000
@@ -49,7 +50,7 @@ def build_page(
         "phases": Counter(step["phase"] or "other" for step in document["steps"]),
         "busy_share": view.busy_share(document),
         "coverage": coverage,
-        "rated_us": view.rated_us(document["ops"]),
+        "rated_words": rated_words(document),
         "lead": leading_fix(document["findings"], document["totals"]["step_us"]),
         "assumed_costs": assumed_costs(document["ops"]),
         "selects": {

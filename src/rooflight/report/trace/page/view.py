@@ -32,12 +32,12 @@ def step_bars(steps: list[StepEntry], typical: int) -> list[StepBar]:
         return []
     if len(steps) <= _STEP_BARS:
         return [
-            _bar(steps, part, "median" if part == typical else "") for part in range(len(steps))
+            _bar(steps, part, "typical" if part == typical else "") for part in range(len(steps))
         ]
     slowest = max(range(len(steps)), key=lambda part: steps[part]["window_us"])
     size = math.ceil(len(steps) / (_STEP_BARS // 2))
     means = [_mean_bar(steps[first : first + size], first) for first in range(0, len(steps), size)]
-    return [*means, _bar(steps, typical, "median"), _bar(steps, slowest, "slowest")]
+    return [*means, _bar(steps, typical, "typical"), _bar(steps, slowest, "slowest")]
 
 
 def _bar(steps: list[StepEntry], part: int, remark: str) -> StepBar:
@@ -72,10 +72,6 @@ def chart_coverage(ops: list[OpEntry]) -> dict[str, float]:
         on_flops = op["flops"] and op["link"] == "memory"
         time["neither" if not op["bytes"] else "flops" if on_flops else "bandwidth"] += _own_us(op)
     return time
-
-
-def rated_us(ops: list[OpEntry]) -> float:
-    return sum(_own_us(op) for op in ops if op["floor_us"] is not None)
 
 
 def _own_us(op: OpEntry) -> float:

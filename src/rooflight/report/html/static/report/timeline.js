@@ -206,8 +206,14 @@ function followSelection(source) {
 }
 
 function listLongestGaps() {
-  const { cause, dur } = data.spans;
-  const gaps = where(cause, (kind, at) => kind >= data.first_idle_cause && dur[at] >= SHORTEST_LISTED_GAP_NS).sort((a, b) => dur[b] - dur[a]).slice(0, 5);
+  const { cause, start, dur } = data.spans;
+  const idle = where(cause, (kind, at) => kind >= data.first_idle_cause && dur[at] >= SHORTEST_LISTED_GAP_NS);
+  const gaps = [];
+  for (const at of idle.sort((a, b) => dur[b] - dur[a])) {
+    // A stall of the host is a gap on each of its GPUs, and is listed once.
+    const isListed = gaps.some((gap) => start[gap] < start[at] + dur[at] && start[at] < start[gap] + dur[gap]);
+    if (!isListed && gaps.push(at) === 5) break;
+  }
   const buttons = gaps.map((at) => {
     const { key, gap_label } = data.causes[cause[at]];
     const attributes = { type: "button", "data-select": `gap=${at}`, "aria-pressed": false };
@@ -223,7 +229,7 @@ function startTimeline() {
   const ranges = byId("timeline-range");
   ranges.append(element("option", { value: "", hidden: "" }, "Zoomed"), element("option", { value: "all" }, "Everything"));
   for (const part of parts) {
-    ranges.append(element("option", { value: part }, `Step ${number[part]}${part === data.typical_step ? " (median)" : ""}`));
+    ranges.append(element("option", { value: part }, `Step ${number[part]}${part === data.typical_step ? " (typical)" : ""}`));
   }
   ranges.addEventListener("change", () => showNamed(ranges.value));
   const actions = { "zoom-in": () => zoom(0.5), "zoom-out": () => zoom(2), "go-next": () => visitStop(1), "go-previous": () => visitStop(-1) };
