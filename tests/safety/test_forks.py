@@ -44,7 +44,9 @@ def test_a_child_works_if_the_parent_had_not_used_polars(tmp_path, before):
     assert in_forks(tmp_path, before, ANALYZE) == {ANALYZE: WORKED}
 
 
-def test_rooflight_may_be_imported_only_in_the_child(tmp_path):
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_rooflight_may_be_imported_only_in_the_child(tmp_path, monkeypatch, threads):
+    monkeypatch.setenv("POLARS_MAX_THREADS", threads)
     before = "import polars; polars.Series([2, 1]).sort()"
     assert in_forks(tmp_path, before, ANALYZE) == {ANALYZE: NAMED_THE_CURE}
 

@@ -47,7 +47,8 @@ def _small_query() -> None:
     import polars as pl
 
     pl.thread_pool_size()  # starts the threads, unless a parent did
-    pl.DataFrame({"key": [2, 1]}).sort("key").select(pl.col("key") + 1)
+    # With one core, only the grouping goes through the threads.
+    pl.DataFrame({"key": [2, 1]}).sort("key").group_by("key").len()
 
 
 def _has_pool_threads() -> bool:
