@@ -29,7 +29,7 @@ runs:
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/rooflight"
         "$RUNNER_TEMP/rooflight/bin/python" -m pip install --quiet \
-          --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+          --constraint "$GITHUB_ACTION_PATH/constraints.txt" "${GITHUB_ACTION_PATH}[jax]"
     # The inputs pass through the environment, so that the shell never reads them as code.
     - name: Compare the traces
       shell: bash
