@@ -86,6 +86,12 @@ def test_reads_back_with_the_same_kernel_time(name, tmp_path):
         read_back["totals"]["kernel_us"] == pytest.approx(time, abs=0.01) for time in expected
     )
     assert path.stat().st_size < 5e6
+    assert read_back["totals"]["kernels"] == len(spans(path, "kernel"))
+    ends = {}
+    for kernel in sorted(spans(path, "kernel"), key=lambda kernel: kernel["ts"]):
+        assert kernel["ts"] >= ends.get((kernel["pid"], kernel["tid"]), 0) - 1e-4
+        ends[kernel["pid"], kernel["tid"]] = kernel["ts"] + kernel["dur"]
+    assert set(rooflight.analyze(path).launches["stream"]) <= set(original.launches["stream"])
 
 
 def test_is_valid_chrome_trace_json_whose_slices_nest(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import msgspec
@@ -79,9 +79,9 @@ class _Excerpt:
             self._parts = _most_typical(analysis)
         self._steps = window.steps[self._parts] if len(window.steps) else window.steps
         self._launches = self._in_steps(ints(trace.launches["step"])) & window.selected
-        if (count := int(self._launches.sum())) > MOST_LAUNCHES:
+        if (total := int(self._launches.sum())) > MOST_LAUNCHES:
             raise RooflightError(
-                f"these steps have {count:,} launches, and a Perfetto file takes {MOST_LAUNCHES:,}",
+                f"these steps have {total:,} launches, and a Perfetto file takes {MOST_LAUNCHES:,}",
                 path=trace.path,
                 hint="Choose fewer with --steps, or record with the steps marked.",
             )
@@ -118,17 +118,24 @@ class _Excerpt:
         ).filter(self._launches)
         for device in launches["device"].unique().sort():
             yield _name("process", device, 0, "CPU ops" if trace.on_cpu else f"GPU {device}")
-        for device, stream in launches.select("device", "stream").unique().sort(pl.all()).rows():
-            yield _name("thread", device, stream, f"stream {stream}")
-        for launch in launches.iter_rows(named=True):
-            track, start = (launch["device"], launch["stream"]), launch["start_ns"]
+        streams = int(ints(launches["stream"]).max(initial=0)) + 1
+        launches = launches.with_columns(began=pl.col("start_ns") - pl.col("wait_ns").fill_null(0))
+        # Perfetto drops events that overlap in part, so those get further tracks.
+        ends: dict[tuple[int, int], int] = {}
+        for launch in launches.sort("began", maintain_order=True).iter_rows(named=True):
+            device, stream, began = launch["device"], launch["stream"], launch["began"]
+            tracks = ((device, tid) for tid in count(stream, streams))
+            track = next(track for track in tracks if ends.get(track, began) <= began)
+            spills = track[1] != stream
+            if track not in ends:
+                yield _name("thread", *track, f"stream {stream}{', overlapping' if spills else ''}")
+            ends[track] = launch["start_ns"] + launch["dur_ns"]
             category = "cpu_op" if trace.on_cpu else _CATEGORIES.get(launch["kind"], "kernel")
-            began = start - (launch["wait_ns"] or 0)
             name = shorten(launch["name"], LONGEST_NAME)
-            event = self._span(category, name, track, began, start + launch["dur_ns"])
+            event = self._span(category, name, track, began, ends[track])
             if launch["call"] is not None and not trace.on_cpu:
                 event |= _arrow("flow_in", launch["call"])
-            yield event | {"args": self._arguments(launch)}
+            yield event | {"args": self._arguments(launch) | ({"stream": stream} if spills else {})}
 
     def _arguments(self, launch: dict[str, Any]) -> Event:
         row = self._analysis.work.rows[launch["row"]]
