@@ -179,3 +179,9 @@ def test_the_peak_must_leave_room_on_a_smaller_gpu(tmp_path, gib, target, fits):
 
 def test_without_memory_events_the_fit_is_unknown(tmp_path):
     assert only(rooflight.predict(stepping().save(tmp_path), on="L4"))["fits_memory"] is None
+
+
+def test_one_of_several_lenders_is_not_named_as_the_only_one():
+    found = rooflight.predict(shared_path("data/traces/h100-bert.json.gz"), on="A100")
+    assert len(found.to_dict()["predictions"][0]["borrowed_from"]) > 1
+    assert "* Estimated from the nearest measured GPUs" in str(found)

@@ -66,9 +66,8 @@ def changed_ops(
 def notes(document: PredictionDocument) -> list[str]:
     predictions, found = document["predictions"], []
     if borrowing := [entry for entry in predictions if is_borrowed(entry, document)]:
-        lender = (
-            borrowing[0]["borrowed_from"][0] if len(borrowing) == 1 else "the nearest measured GPU"
-        )
+        first, *others = {name for entry in borrowing for name in entry["borrowed_from"]}
+        lender = "the nearest measured GPUs" if others else first
         found.append(f"* Estimated from {lender}, so the range is wider.")
     cliffs = max(predictions, key=lambda entry: entry["cliff_share"], default=None)
     if cliffs and cliffs["cliff_share"] > _SMALL:
