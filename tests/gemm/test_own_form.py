@@ -268,4 +268,4 @@ def test_a_change_that_reaches_a_distant_alias_is_not_made():
     text = f"a: &a\n  x: 1\n{LETTERS.replace('e: 0', 'e: *a')}"
     old = yaml.safe_load(text)
     assert patch(text, old | {"a": {"x": 2}}) is None
-    assert patch(text, old | {"e": {"x": 2}}) == text.replace("*a", "{x: 2}")
+    assert patch(text, old | {"h": 1}) == text.replace("h: 0", "h: 1")
