@@ -119,7 +119,7 @@ def workbook_of(
     if not output.has_all_rows:
         raise RooflightError(
             "this release of XlsxWriter left out the rows",
-            hint="Install XlsxWriter 3.2, or export to a folder of CSV or Parquet files.",
+            hint="Install XlsxWriter 3.3.7, or export to a folder of CSV or Parquet files.",
         )
     return output.getvalue()
 

@@ -92,8 +92,8 @@ ADVICE: dict[Need, dict[Framework | None, str]] = {
         _ANY: "Look at what the framework does here: it grows with the number of ops and tensors.",
         _TORCH: "It grows with the number of ops and tensors. Use fewer and larger ones, or "
         "compile this part with torch.compile.",
-        _COMPILED: 'It grows with the inputs of each compiled call. mode="reduce-overhead" skips '
-        "most of it; TORCH_LOGS=graph_breaks shows needless calls.",
+        _COMPILED: "It grows with the inputs of each compiled call. TORCH_LOGS=graph_breaks shows "
+        'needless calls, and on a GPU mode="reduce-overhead" skips most of it.',
         _VLLM: "Check that asynchronous scheduling is on (--async-scheduling), so that the engine "
         "prepares a step while the GPU runs the last.",
         _SGLANG: "Check that the overlap scheduler is on (no --disable-overlap-schedule), so that "
