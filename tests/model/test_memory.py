@@ -121,7 +121,7 @@ def test_the_peak_by_op_and_line_and_the_growth(tmp_path):
 
 
 def test_without_events_the_report_says_how_to_record_them(cli):
-    path = shared_path("data/traces/mi300x-resnet-train.json.gz")
+    path = shared_path("data/traces/mi300x-sglang-prefill.json.gz")
     assert "profile_memory=True" in cli("report", path).out
 
 

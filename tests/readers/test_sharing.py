@@ -11,9 +11,8 @@ from support.traces import TraceBuilder
 from rooflight._api.job.workers import local_workers
 from rooflight.core.processes import usable_cores
 from rooflight.readers import read_trace
-from rooflight.readers.chrome import sharing
+from rooflight.readers.chrome import helper, kineto
 from rooflight.readers.chrome.columns import Columns
-from rooflight.readers.source import Source
 
 TABLES = ("launches", "calls", "ops", "frames", "steps")
 
@@ -51,7 +50,7 @@ def test_the_shared_result_is_the_same(tmp_path, monkeypatch, form):
     path = tmp_path / "long.json"
     path.write_bytes(FORMS[form](long_trace()))
     alone, shared, absorb = read_trace(path), [], Columns.absorb
-    monkeypatch.setattr(sharing, "_worth_sharing", lambda _: True)
+    monkeypatch.setattr(helper, "_worth_sharing", lambda _: True)
     monkeypatch.setattr(
         Columns, "absorb", lambda own, rest: (shared.append(rest.events), absorb(own, rest))
     )
@@ -63,9 +62,36 @@ def test_the_shared_result_is_the_same(tmp_path, monkeypatch, form):
 def test_a_helper_that_fails_costs_nothing_but_time(tmp_path, monkeypatch, interpreter):
     path = tmp_path / "long.json"
     path.write_text(long_trace())
-    monkeypatch.setattr(sharing, "_worth_sharing", lambda _: True)
+    monkeypatch.setattr(helper, "_worth_sharing", lambda _: True)
     monkeypatch.setattr(sys, "executable", interpreter)
     assert read_trace(path).launches.height == 5000
+
+
+def test_the_command_starts_one_helper_early_and_uses_it(tmp_path, monkeypatch, cli):
+    path = tmp_path / "long.json"
+    path.write_text(long_trace())
+    alone, order = cli("report", path).out, []
+
+    def noting(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given, **named: (order.append(name), function(*given, **named))[1]
+        )
+
+    monkeypatch.setattr(helper, "_worth_sharing", lambda _: True)
+    for spied in ((helper, "child_process"), (kineto, "collect"), (Columns, "absorb")):
+        noting(*spied)
+    assert cli("report", path).out == alone
+    assert order == ["child_process", "collect", "absorb"]
+
+
+def test_a_helper_that_is_never_asked_ends_with_the_head_start(tmp_path, monkeypatch):
+    path = tmp_path / "long.json"
+    path.write_text(long_trace())
+    monkeypatch.setattr(helper, "_worth_sharing", lambda _: True)
+    with helper.head_start(str(path)):
+        child = helper._started_early[str(path)]
+    assert child.returncode is not None and not helper._started_early
 
 
 def test_a_ranks_worker_starts_no_second_decoder(tmp_path):
@@ -73,7 +99,7 @@ def test_a_ranks_worker_starts_no_second_decoder(tmp_path):
         pytest.skip("one core is never shared")
     path = tmp_path / "large.json"
     with path.open("wb") as file:
-        file.truncate(sharing.MIN_SHARED_BYTES)
-    decide = partial(sharing._worth_sharing, Source(path))
+        file.truncate(helper.MIN_SHARED_BYTES)
+    decide = partial(helper._worth_sharing, str(path))
     with local_workers(1) as run:
         assert (decide(), list(run([decide]))) == (True, [(0, False)])

@@ -69,6 +69,7 @@ HtmlOption = Annotated[
 
 @app.command("report")
 def report(
+    context: typer.Context,
     traces: Annotated[
         list[str],
         typer.Argument(
@@ -154,6 +155,10 @@ def report(
     ] = None,
 ) -> None:
     """Say why a step is slow, what to fix first and how much that would gain."""
+    from rooflight._api.head_start import head_start
+
+    if len(traces) == 1 and not cluster:
+        context.with_resource(head_start(traces[0]))
     options: dict[str, Any] = {
         "device": device,
         "steps": steps,

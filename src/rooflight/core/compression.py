@@ -17,7 +17,7 @@ MAX_RATIO = 500
 COPY_AGAIN = "Copy the file again from where it was recorded."
 # 2 GiB, which `zstd --long=31` needs.
 _WINDOW_BITS = 31
-_MAGIC_BYTES = 10
+MAGIC_BYTES = 10
 _SUFFIX = re.compile(r"\.(gz|zstd?|bz2|xz|lzma)$", re.IGNORECASE)
 
 
@@ -121,4 +121,4 @@ class Content:
                     return
                 data = b""
                 yield chunk
-            data = stream.unused_data + self._file.read(_MAGIC_BYTES)
+            data = stream.unused_data + self._file.read(MAGIC_BYTES)
