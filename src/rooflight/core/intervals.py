@@ -114,12 +114,13 @@ def _middle(start: Ints, end: Ints) -> Ints:
 def _climb(found: Ints, parent: Ints, end_of: Callable[[Ints], Ints], point: Ints) -> Ints:
     """Move each of `found` up through `parent` until its interval reaches its `point`."""
     pending = np.flatnonzero(found >= 0)
+    at, point = found[pending], point[pending]
     for _ in range(MAX_NESTING):
-        pending = pending[end_of(found[pending]) < point[pending]]
-        if not len(pending):
+        short = np.flatnonzero((at >= 0) & (end_of(at) < point))
+        if not len(short):
             return found
-        found[pending] = parent[found[pending]]
-        pending = pending[found[pending] >= 0]
+        pending, at, point = pending[short], parent[at[short]], point[short]
+        found[pending] = at
     raise RooflightError(
         f"events nest deeper than the limit of {MAX_NESTING:,} levels",
         hint="Record again without stacks, or check the file's timestamps.",

@@ -132,7 +132,7 @@ class Simulation:
             most_lead=np.maximum.reduceat(lead, firsts) if len(lead) else lead,
             first_ready=lead[firsts] + totals[:-1],
             sync_at=sync_at,
-            unblocked=np.isin(self._syncs, edit.unblocked),
+            unblocked=np.isin(self._syncs, edit.unblocked, kind="table"),
         )
 
     def run(self, edited: Prepared, state: State, *, inferred_waits: bool = True) -> Floats:

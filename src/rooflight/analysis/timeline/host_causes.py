@@ -168,20 +168,22 @@ class _Ancestry:
     """The ops or frames around each sampled time, a level a row, innermost first."""
 
     def __init__(self, nest: Nest, innermost: Ints, opens: Ints, closes: Ints) -> None:
-        parent, self._rows = nest.parent, levels_around(nest, innermost)
+        self._rows = levels_around(nest, innermost)
         seen = distinct(self._rows)
         self._index = np.searchsorted(seen, self._rows)
         seen_rows = nest.rows.select(pl.col("name", "start_ns", "dur_ns").gather(references(seen)))
         self.names, self._nest = seen_rows["name"], nest
         start, end = (times[self._index] for times in bounds(seen_rows))
         self.present = self._rows >= 0
-        # Of the innermost: its time outside its children, or 0 if that is the lesser part.
-        children = np.bincount(parent + 1, ints(nest.rows["dur_ns"]), len(parent) + 1)[
-            innermost + 1
-        ]
-        self.own_ns = np.where(2 * children < (end - start)[0], (end - start)[0] - children, 0)
         # It began and ended within the stretch, so it is something that the stretch called.
         self.inside = self.present & (start >= opens) & (end <= closes)
+
+    def own_ns(self) -> Ints:
+        """Of the innermost: its time outside its children, or 0 if that is the lesser part."""
+        parent, lasted, rows = self._nest.parent, ints(self._nest.rows["dur_ns"]), self._rows[0]
+        children = np.bincount(parent + 1, lasted, len(parent) + 1)[rows + 1]
+        whole = follow(lasted, rows)
+        return np.where(2 * children < whole, whole - children, 0)
 
     def where(self, of_names: pl.Series) -> Mask:
         return np.asarray(mask(of_names)[self._index])
@@ -232,8 +234,9 @@ class _Labeller:
             & ~wrappers
             & ~ops.where(ops.names.is_in(self._steps.implode()))
         )
-        computes = (ops.named("^aten::") & ~ops.named(NO_WORK.pattern) & ops.inside)[0]
-        computes &= ops.own_ns >= _CPU_COMPUTE_NS
+        working = [name for name in ops.names.drop_nulls().unique() if not NO_WORK.match(name)]
+        computes = (ops.named("^aten::") & ops.where(ops.names.is_in(working)) & ops.inside)[0]
+        computes &= ops.own_ns() >= _CPU_COMPUTE_NS
         # What the framework calls for itself, such as a hook, is still the framework's.
         machinery = frames.named(_TORCH_FRAME) | engine
         called = (users & frames.inside).any(axis=0) & ~engine.any(axis=0)

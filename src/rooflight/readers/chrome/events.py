@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import reduce
 from types import GenericAlias
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import msgspec
 from msgspec import Raw, field
@@ -94,7 +94,7 @@ class Event(Frame, gc=False):
     args: Any = None
 
 
-def _event_with(args: type, *more: tuple[str, type, object], **options: Any) -> type[Event]:
+def _event_with(args: type, *more: Any, **options: Any) -> type[Event]:
     own = [("args", args, args()), *more]
     return cast("type[Event]", msgspec.defstruct("Event", own, bases=(Event,), gc=False, **options))
 
@@ -129,6 +129,14 @@ _ARGS = {"ops": OpArgs, "memory": MemoryArgs} | dict.fromkeys(
 _MAX_CATEGORIES = 64
 
 
+def _struct_of(category: str, more: list[tuple[str, Any]], **options: Any) -> type:
+    table = TABLES.get(category.lower())
+    if table in _ARGS:
+        return _event_with(_ARGS[table], *more, **options)
+    base = Frame if table else msgspec.Struct
+    return msgspec.defstruct("Event", more, bases=(base,), gc=False, **options)
+
+
 class _Unmet(msgspec.Struct, tag_field="cat", tag="\0"):
     """Keeps the union a union: a lone struct would also take the events that have no category."""
 
@@ -144,8 +152,19 @@ class EventDecoder:
         self._general = msgspec.json.Decoder(GenericAlias(list, AnyEvent), strict=False)
         self._category_of: dict[type, str] = {}
         self._by_category: msgspec.json.Decoder[list[Any]] | None = None
+        self._alone: dict[str, msgspec.json.Decoder[list[Any]]] = {}
+        self._latest: list[str] = []
 
     def decode(self, text: bytes) -> dict[str, list[Event]]:
+        by_category = self._grouped(text)
+        self._latest = list(by_category)
+        return by_category
+
+    def _grouped(self, text: bytes) -> dict[str, list[Event]]:
+        # The profiler writes most categories in one piece, which then needs no sorting out.
+        if len(self._latest) == 1 and (alone := self._alone.get(self._latest[0])):
+            with suppress(msgspec.ValidationError):
+                return {self._latest[0]: alone.decode(text)}
         if self._by_category:
             by_type = defaultdict(list)
             with suppress(msgspec.ValidationError):  # a new category, or an event without one
@@ -162,12 +181,9 @@ class EventDecoder:
         if not categories or len(categories) + len(self._category_of) > _MAX_CATEGORIES:
             return
         for category in categories:
-            table, tag = TABLES.get(category.lower()), {"tag_field": "cat", "tag": category}
-            if table in _ARGS:
-                struct: type = _event_with(_ARGS[table], **tag)
-            else:
-                base = Frame if table else msgspec.Struct
-                struct = msgspec.defstruct("Event", [], bases=(base,), gc=False, **tag)  # type: ignore[arg-type]
-            self._category_of[struct] = category
+            tagged = _struct_of(category, [], tag_field="cat", tag=category)
+            self._category_of[tagged] = category
+            alone = _struct_of(category, [("cat", Literal[category])], kw_only=True)
+            self._alone[category] = msgspec.json.Decoder(GenericAlias(list, alone), strict=False)
         union = reduce(operator.or_, [_Unmet, *self._category_of])
         self._by_category = msgspec.json.Decoder(GenericAlias(list, union), strict=False)

@@ -8,7 +8,7 @@ from rooflight.analysis.replay.edit import Edit
 from rooflight.core import assumptions
 from rooflight.core.documents import us
 from rooflight.core.schemas.report import CandidateEntry
-from rooflight.core.trace import mask
+from rooflight.core.trace import distinct, mask
 from rooflight.findings.ranking import Candidate, Ranking
 
 
@@ -47,7 +47,7 @@ def _is_about_waits(analysis: Analysis, edit: Edit) -> bool:
     """A read-back is at most a copy's call and a sync. Other fixes remove mostly launch calls."""
     if analysis.trace.on_cpu:  # there every op blocks
         return False
-    blocking = mask(analysis.trace.calls["blocking"])[np.unique(edit.unblocked)]
+    blocking = mask(analysis.trace.calls["blocking"])[distinct(edit.unblocked)]
     return bool(blocking.any() and 2 * blocking.sum() >= len(blocking))
 
 
