@@ -94,6 +94,15 @@ def test_a_helper_that_is_never_asked_ends_with_the_head_start(tmp_path, monkeyp
     assert child.returncode is not None and not helper._started_early
 
 
+@pytest.mark.parametrize("content", [b'{"rocprofiler-sdk-tool": []}', b"\x1f\x8b" + bytes(99)])
+def test_other_files_get_no_head_start(tmp_path, monkeypatch, content):
+    path = tmp_path / "other.json"
+    path.write_bytes(content)
+    monkeypatch.setattr(helper, "_worth_sharing", lambda _: True)
+    with helper.head_start(str(path)):
+        assert not helper._started_early
+
+
 def test_a_ranks_worker_starts_no_second_decoder(tmp_path):
     if usable_cores() < 2:
         pytest.skip("one core is never shared")

@@ -1,5 +1,6 @@
 """Starting the second process of `sharing`. This loads nothing heavy, so that it can be early."""
 
+import re
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rooflight.core.compression import MAGIC_BYTES, codec_of
+from rooflight.core.errors import RooflightError
 from rooflight.core.processes import (
     Child,
     child_process,
@@ -14,10 +16,12 @@ from rooflight.core.processes import (
     python_module,
     usable_cores,
 )
+from rooflight.readers.source import Source
 
 # Below this much JSON, starting the helper costs what it saves.
 MIN_SHARED_BYTES = 100 << 20
 _USUAL_COMPRESSION = 16
+_EVENTS = re.compile(rb'\s*\{.*?"traceEvents"', re.DOTALL)
 
 _started_early: dict[str, Child] = {}
 
@@ -26,8 +30,7 @@ _started_early: dict[str, Child] = {}
 def head_start(path: str) -> Iterator[None]:
     """Let the helper load and decode while this process is still loading its libraries."""
     with ExitStack() as running:
-        # The content is yet to tell the format, so the name must do.
-        if ".json" in Path(path).suffixes and (helper := running.enter_context(helper_for(path))):
+        if _is_large_trace(path) and (helper := running.enter_context(helper_for(path))):
             _started_early[path] = helper
             running.callback(_started_early.pop, path, None)
         yield
@@ -46,6 +49,13 @@ def helper_for(location: str) -> Iterator[Child | None]:
                 )
                 helper = running.enter_context(starting)
         yield helper
+
+
+def _is_large_trace(path: str) -> bool:
+    """A quick look. Whatever is wrong with the file is for the reading itself to report."""
+    with suppress(OSError, RooflightError):
+        return _worth_sharing(path) and bool(_EVENTS.match(Source(path).head))
+    return False
 
 
 def _worth_sharing(location: str) -> bool:
