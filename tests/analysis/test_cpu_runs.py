@@ -6,13 +6,13 @@ from support.traces import TraceBuilder
 import rooflight
 
 
-def launches_of(folder, program):
+def launches_of(folder, program, steps=3):
     t = TraceBuilder(device=None)
-    for _ in range(3):
+    for _ in range(steps):
         with t.step():
             program(t)
     rows = rooflight.analyze(t.save(folder)).launches.select("name", "dur_us").rows()
-    return rows[: len(rows) // 3]
+    return rows[: len(rows) // steps]
 
 
 def work(t, name, dur):
@@ -20,16 +20,36 @@ def work(t, name, dur):
         t.host(dur)
 
 
+@pytest.mark.parametrize("steps", [1, 3])
 @pytest.mark.parametrize(
     ("own", "expected"), [(2000, ("aten::_linalg_svd", 2030)), (20, ("aten::copy_", 30))]
 )
-def test_an_op_that_copies_its_input_and_then_computes_is_a_launch(tmp_path, own, expected):
+def test_an_op_that_copies_its_input_and_then_computes_is_a_launch(tmp_path, own, expected, steps):
     def program(t):
         with t.op("aten::linalg_svd", [8, 8]), t.op("aten::_linalg_svd", [8, 8]):
             work(t, "aten::copy_", 30)
             t.host(own)
 
-    assert launches_of(tmp_path, program) == [expected]
+    assert launches_of(tmp_path, program, steps) == [expected]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("aten::_safe_softmax", "aten::softmax", "aten::_softmax"),
+        ("aten::einsum", "aten::matmul", "aten::mm"),
+    ],
+)
+def test_one_stall_in_a_wrapper_does_not_hide_the_op_inside(tmp_path, names, steps):
+    stalls = [3000]
+
+    def program(t):
+        with t.op(names[0], [8, 8]), t.op(names[1], [8, 8]):
+            t.host(stalls.pop() if stalls else 5)
+            work(t, names[2], 70)
+
+    assert launches_of(tmp_path, program, steps) == [(names[2], 70)]
 
 
 @pytest.mark.parametrize("name", ["inductor::fused_kernels", "graph_1_cpp_fused_gelu_0"])

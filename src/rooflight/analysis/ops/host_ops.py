@@ -32,15 +32,30 @@ _MARKED_KERNEL = r"^(graph_\d+_)?cpp_fused"
 _COMPILED_GRAPH, _UNMARKED_KERNEL = r"^## Call CompiledFxGraph", "inductor::fused_kernels"
 # No dispatch takes this long, so it is work.
 _LEAST_WORK_NS = 100_000
+# What an op that computes by itself calls, to prepare its input and check its result.
+_HELPING_FAMILIES = ("copy", "elementwise", "reduction")
 
 
-def _computing_themselves(ops: pl.DataFrame) -> list[str]:
+def _holding(ops: pl.DataFrame, held: Mask) -> Mask:
+    """The ops that have one of `held` inside them, at any depth."""
+    parent, holds = ints(ops["parent"]), np.zeros(ops.height, np.bool_)
+    above = parent[held]
+    while len(above := np.unique(above[above >= 0])):
+        holds[above] = True
+        above = parent[above]
+    return holds
+
+
+def _computing_themselves(ops: pl.DataFrame, families: dict[str, str]) -> list[str]:
     """The aten ops that spend most of their time outside the ops that they call, as an SVD does."""
     inner = np.bincount(ints(ops["parent"]) + 1, ints(ops["dur_ns"]), ops.height + 1)[1:]
+    main = [name for name, family in families.items() if family not in _HELPING_FAMILIES]
+    wraps = _holding(ops, mask(ops["name"].is_in(main)))
     own = pl.col("dur_ns") - pl.col("inner")
-    by_name = ops.select("name", "dur_ns", inner=inner).group_by("name")
-    # In most calls, since a first call may take long to set itself up.
-    works = by_name.agg(works=((own >= _LEAST_WORK_NS) & (own > pl.col("inner"))).mean() > 0.5)
+    by_name = ops.select("name", "dur_ns", inner=inner, wraps=wraps).group_by("name")
+    # One call may stall or set itself up. So most must agree, and two if it looks like a wrapper.
+    mostly = ((own >= _LEAST_WORK_NS) & (own > pl.col("inner"))).mean() > 0.5
+    works = by_name.agg(works=mostly & ((pl.len() > 1) | ~pl.col("wraps").any()))
     return [name for name in works.filter("works")["name"] if name.startswith("aten::")]
 
 
@@ -48,16 +63,12 @@ def _launching_ops(ops: pl.DataFrame) -> Mask:
     """The outermost ops that are known to work, and other outermost operators that hold none."""
     names = [name for name in ops["name"].unique() if not NO_WORK.match(name)]
     parent, rows, is_op = ints(ops["parent"]), np.arange(ops.height), ~mask(ops["is_range"])
-    working = {name for name in names if find_model(name) or re.match(_MARKED_KERNEL, name)}
-    working |= set(_computing_themselves(ops)) & set(names)
+    families = {name: model.family for name in names if (model := find_model(name))}
+    working = {name for name in names if name in families or re.match(_MARKED_KERNEL, name)}
+    working |= set(_computing_themselves(ops, families)) & set(names)
     works = is_op & mask(ops["name"].is_in(list(working)))
     operator = is_op & mask(ops["name"].is_in([name for name in names if _OPERATOR.match(name)]))
-    holds_work = np.zeros(ops.height, np.bool_)
-    above = parent[works]
-    while len(above := np.unique(above[above >= 0])):
-        holds_work[above] = True
-        above = parent[above]
-    candidate = works | (operator & ~holds_work)
+    candidate = works | (operator & ~_holding(ops, works))
     return np.asarray(intervals.outermost_ancestor(rows, parent, candidate) == rows)
 
 
