@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import sys
 from functools import partial
 
@@ -13,6 +14,7 @@ from rooflight.core.processes import usable_cores
 from rooflight.readers import read_trace
 from rooflight.readers.chrome import helper, kineto
 from rooflight.readers.chrome.columns import Columns
+from rooflight.readers.source import Source
 
 TABLES = ("launches", "calls", "ops", "frames", "steps")
 
@@ -56,6 +58,18 @@ def test_the_shared_result_is_the_same(tmp_path, monkeypatch, form):
     )
     assert contents(read_trace(path)) == contents(alone)
     assert shared[0] > 1000
+
+
+def test_the_share_of_a_compressed_file_follows_its_content(tmp_path):
+    rng, path = random.Random(0), tmp_path / "even.json.gz"
+    text = "".join(f"{rng.getrandbits(32):>32}" for _ in range(400_000)).encode()
+    path.write_bytes(gzip.compress(text, 1))
+    source, read = Source(path), 0
+    for chunk in source.chunks():
+        read += len(chunk)
+        if read > len(text) / 2:
+            assert source.share == pytest.approx(read / len(text), abs=0.05)
+    assert read == len(text)
 
 
 @pytest.mark.parametrize("interpreter", ["no-such-python", "false"])

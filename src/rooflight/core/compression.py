@@ -11,6 +11,8 @@ from isal import igzip_lib
 from rooflight.core.errors import RooflightError
 
 CHUNK_BYTES = 1 << 20
+# Small, so that the place in the file tells how far the content has got.
+_PACKED_READ = 1 << 17
 # Content may reach this size however small its file is. Past it, the ratio counts.
 FREE_BYTES = 256 << 20
 MAX_RATIO = 500
@@ -108,7 +110,7 @@ class Content:
         while codec.magic.match(data):  # a file may hold several streams
             stream = codec.decompressor()
             while not stream.eof:
-                starved = stream.needs_input and not (data := data or self._file.read(CHUNK_BYTES))
+                starved = stream.needs_input and not (data := data or self._file.read(_PACKED_READ))
                 try:
                     chunk = stream.decompress(data, CHUNK_BYTES)
                 except MemoryError:
