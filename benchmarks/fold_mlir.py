@@ -1,12 +1,13 @@
 """Time `rooflight fold` on large MLIR modules, against mlir-opt's parse and print.
 
 Run: python benchmarks/fold_mlir.py [--rounds N]. Needs mlir-opt-19. Times are CPU seconds of the
-whole process, the best of the rounds, with the two programs taking turns. Exits with 1 if the
+whole process, the median of the rounds, with the two programs taking turns. Exits with 1 if the
 fold takes more than 4 times as long at 100,000 ops, or if its time grows faster than linearly.
 """
 
 import argparse
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -87,12 +88,13 @@ def measure(make: Callable[[int], str], ops: int, rounds: int) -> tuple[float, f
         ]
         if "tensor." in output.read_text():
             sys.exit(f"{make.__name__} did not fold completely")
-    return min(pair[0] for pair in times), min(pair[1] for pair in times)
+    theirs, ours = map(statistics.median, zip(*times, strict=True))
+    return theirs, ours
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     passed = True
     print(f"{'module':24}{'ops':>9}{'mlir-opt':>10}{'fold':>8}{'ratio':>8}{'growth':>8}")

@@ -2,7 +2,7 @@
 
     python benchmarks/recorder.py
 
-The two sides alternate on the demo's transformer, and each op and gap counts with its best time.
+The two sides alternate on the demo's transformer, and each op and gap counts with its median time.
 """
 
 import json
@@ -52,16 +52,17 @@ def compare(length, path):
     for _ in range(ROUNDS):
         profiled(path, model)
         plain.append(pieces(path))
+        path.unlink()  # a recording does not overwrite a plain trace
         recorded(path, model)
         reported.append(pieces(path))
         removed.append(json.loads(path.read_text())["rooflight"]["removed_ns"] / 1000 / STEPS)
-    before, after = (np.vstack(side).min(axis=0) for side in (plain, reported))
+    before, after = (np.median(np.vstack(side), axis=0) for side in (plain, reported))
     ops = (len(before) + 1) // 2
     print(
         f"{length} tokens, {ops} ops, {before.sum() / 1000:.1f} ms a step in a plain profile: "
         f"the recording has {after.sum() / before.sum():.2f} times that "
-        f"({(after - before).sum() / ops:+.1f} us an op), after {min(removed) / ops:.0f} us an op "
-        "were taken out"
+        f"({(after - before).sum() / ops:+.1f} us an op), "
+        f"after {np.median(removed) / ops:.0f} us an op were taken out"
     )
 
 

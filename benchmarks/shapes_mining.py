@@ -1,9 +1,9 @@
 """Mining and checking a tree of hipDNN graphs, against reading the same files with json.load.
 
-    python benchmarks/shapes_mining.py [--files 7300 73000] [--runs 3]
+    python benchmarks/shapes_mining.py [--files 7300 73000] [--runs 5]
 
 Both commands run in this process, from their arguments to their output. The sides alternate, and
-each figure is the least CPU time of the runs. Exits 1 above 3 times json.load, or when the time
+each figure is the median CPU time of the runs. Exits 1 above 3 times json.load, or when the time
 per file grows by more than half.
 """
 
@@ -12,6 +12,7 @@ import contextlib
 import io
 import json
 import random
+import statistics
 import sys
 import tempfile
 import time
@@ -127,13 +128,13 @@ def measure(files, repeats, runs):
             (cpu_seconds(load_all, paths), cpu_seconds(mine_and_check, root, out))
             for _ in range(runs)
         ]
-    return [min(side) for side in zip(*pairs, strict=True)]
+    return [statistics.median(side) for side in zip(*pairs, strict=True)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--files", type=int, nargs="+", default=[7300, 73000])
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     print(f"{'files':>7} {'distinct':>9} {'json.load':>10} {'mine+check':>11} {'ratio':>6} growth")
     passed = True
