@@ -33,7 +33,7 @@ def test_an_op_that_copies_its_input_and_then_computes_is_a_launch(tmp_path, own
     assert launches_of(tmp_path, program, steps) == [expected]
 
 
-@pytest.mark.parametrize("steps", [1, 2, 3])
+@pytest.mark.parametrize("own", [[3000], [3000, 5], [3000, 5, 5], [110, 110, 110]])
 @pytest.mark.parametrize(
     "names",
     [
@@ -41,15 +41,15 @@ def test_an_op_that_copies_its_input_and_then_computes_is_a_launch(tmp_path, own
         ("aten::einsum", "aten::matmul", "aten::mm"),
     ],
 )
-def test_one_stall_in_a_wrapper_does_not_hide_the_op_inside(tmp_path, names, steps):
-    stalls = [3000]
+def test_a_slow_wrapper_does_not_hide_the_op_inside(tmp_path, names, own):
+    times = iter(own)
 
     def program(t):
         with t.op(names[0], [8, 8]), t.op(names[1], [8, 8]):
-            t.host(stalls.pop() if stalls else 5)
+            t.host(next(times))
             work(t, names[2], 70)
 
-    assert launches_of(tmp_path, program, steps) == [(names[2], 70)]
+    assert launches_of(tmp_path, program, len(own)) == [(names[2], 70)]
 
 
 @pytest.mark.parametrize("name", ["inductor::fused_kernels", "graph_1_cpp_fused_gelu_0"])

@@ -11,20 +11,18 @@ import pytest
 from rooflight import RooflightError
 from rooflight._api.record import record
 from rooflight._api.report import analyze
-from rooflight.analysis.ops import host_ops
 from rooflight.readers import read_trace
 
 
 @pytest.mark.parametrize("stacks", [True, False])
-def test_the_report_has_the_ops_of_a_plain_profile(torch, tmp_path, monkeypatch, stacks):
-    # Otherwise a stall in either run could decide which op counts as the launch.
-    monkeypatch.setattr(host_ops, "_LEAST_WORK_NS", 10**12)
+def test_the_report_has_the_ops_of_a_plain_profile(torch, tmp_path, stacks):
     model, x = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), torch.randn(2, 5, 16)
 
     def run():
-        model.zero_grad()
-        with torch.autocast("cpu"):
-            model(x).float().sum().backward()
+        for _ in range(3):  # one stalled call cannot be told from an op that computes
+            model.zero_grad()
+            with torch.autocast("cpu"):
+                model(x).float().sum().backward()
 
     with record(tmp_path / "run.json", stacks=stacks):
         run()

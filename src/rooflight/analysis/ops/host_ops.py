@@ -32,7 +32,8 @@ _MARKED_KERNEL = r"^(graph_\d+_)?cpp_fused"
 _COMPILED_GRAPH, _UNMARKED_KERNEL = r"^## Call CompiledFxGraph", "inductor::fused_kernels"
 # No dispatch takes this long, so it is work.
 _LEAST_WORK_NS = 100_000
-# What an op that computes by itself calls, to prepare its input and check its result.
+# All that an op which computes by itself calls, to prepare its input and check its result.
+# One that calls any other family is a wrapper, and its own time is overhead.
 _HELPING_FAMILIES = ("copy", "elementwise", "reduction")
 
 
@@ -53,9 +54,9 @@ def _computing_themselves(ops: pl.DataFrame, families: dict[str, str]) -> list[s
     wraps = _holding(ops, mask(ops["name"].is_in(main)))
     own = pl.col("dur_ns") - pl.col("inner")
     by_name = ops.select("name", "dur_ns", inner=inner, wraps=wraps).group_by("name")
-    # One call may stall or set itself up. So most must agree, and two if it looks like a wrapper.
+    # In most calls, since one may stall or set itself up.
     mostly = ((own >= _LEAST_WORK_NS) & (own > pl.col("inner"))).mean() > 0.5
-    works = by_name.agg(works=mostly & ((pl.len() > 1) | ~pl.col("wraps").any()))
+    works = by_name.agg(works=mostly & ~pl.col("wraps").any())
     return [name for name in works.filter("works")["name"] if name.startswith("aten::")]
 
 

@@ -1,6 +1,5 @@
 """Starting the second process of `sharing`. This loads nothing heavy, so that it can be early."""
 
-import re
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -16,12 +15,12 @@ from rooflight.core.processes import (
     python_module,
     usable_cores,
 )
+from rooflight.readers.chrome import ARRAY_START
 from rooflight.readers.source import Source
 
 # Below this much JSON, starting the helper costs what it saves.
 MIN_SHARED_BYTES = 100 << 20
 _USUAL_COMPRESSION = 16
-_EVENTS = re.compile(rb'\s*\{.*?"traceEvents"', re.DOTALL)
 
 _started_early: dict[str, Child] = {}
 
@@ -54,7 +53,7 @@ def helper_for(location: str) -> Iterator[Child | None]:
 def _is_large_trace(path: str) -> bool:
     """A quick look. Whatever is wrong with the file is for the reading itself to report."""
     with suppress(OSError, RooflightError):
-        return _worth_sharing(path) and bool(_EVENTS.match(Source(path).head))
+        return _worth_sharing(path) and bool(ARRAY_START.search(Source(path).head))
     return False
 
 

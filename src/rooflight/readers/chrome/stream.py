@@ -12,6 +12,7 @@ import msgspec
 from rooflight.core.errors import RooflightError
 from rooflight.core.notices import Notice
 from rooflight.core.text import counted
+from rooflight.readers.chrome import ARRAY_START
 from rooflight.readers.chrome.events import AnyEvent, Event, EventDecoder
 from rooflight.readers.chrome.repair import repaired
 from rooflight.readers.source import Source
@@ -20,7 +21,6 @@ MAX_EVENT_BYTES = 64 << 20
 MAX_REPAIRED_BYTES = 64 << 10
 MAX_EVENTS = 500_000_000
 
-_ARRAY_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\s*\[')
 _ARRAY_END = re.compile(rb'\}\s*(?:,\s*)?\]\s*(?=\Z|\}\s*\Z|,\s*"\w+"\s*:)')
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|id|bp)"\s*:)')
 # What msgspec says when its input goes on past the array, or stops inside it.
@@ -165,7 +165,7 @@ class EventStream:
         """Read on past the events. Traces that were joined with `cat` have a further array."""
         for chunk in chain([b""], chunks):
             text = self.tally.metadata = self.tally.metadata + chunk
-            if found := _ARRAY_START.search(text, searched):
+            if found := ARRAY_START.search(text, searched):
                 self.tally.metadata = text[: found.end()]
                 return text[found.end() :]
             self._check_size(text, "the text around the events")
@@ -177,7 +177,7 @@ class EventStream:
         for chunk in chunks:
             searched = max(len(header) - 64, 0)
             header += chunk
-            if found := _ARRAY_START.search(header, searched):
+            if found := ARRAY_START.search(header, searched):
                 self.tally.metadata = header[: found.end()]
                 return header[found.end() :]
             self._check_size(header, "the text before `traceEvents`")
